@@ -1,0 +1,1 @@
+"""Find the feature values that a click model needs."""

@@ -1,0 +1,49 @@
+"""Training, validation and test rows under one vocabulary."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from effselect.dataset.layout import Layout
+from effselect.dataset.split import Split
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Encoded splits. The arrays have one entry per id; as read, every value in them is a candidate."""
+
+    train: Split
+    valid: Split
+    test: Split
+    occurrences: np.ndarray
+    """int64: how often the training rows hold the id. An OOV id stands for its field's rare values."""
+    counts: np.ndarray
+    """float64: the same, with each occurrence at its row's weight."""
+    hashes: np.ndarray
+    """int32: the stable hash of the value's text; 0 for ids that are no value."""
+    folder: Path | None = None
+    """Where the reader left the schema and the values' text."""
+    fingerprint: str = ""
+    """Differs whenever the rows, or the options that they were read with, differ."""
+
+    @property
+    def layout(self) -> Layout:
+        return self.train.layout
+
+    @property
+    def candidates(self) -> int:
+        return sum(self.layout.values)
+
+    def with_training_rows(self, train: Split) -> Self:
+        """The same ids, counted afresh on other training rows."""
+        occurrences = np.zeros(train.layout.table_rows, np.int64)
+        counts = np.zeros(len(occurrences))
+        for batch in train.batches(65_536):
+            np.add.at(occurrences, batch.ids, 1)
+            if train.weights is not None:
+                np.add.at(counts, batch.ids, batch.per_occurrence(train.weights[batch.rows].astype(float)))
+        if train.weights is None:
+            counts += occurrences
+        return replace(self, train=train, occurrences=occurrences, counts=counts)
