@@ -28,7 +28,10 @@ class Layout:
     values: tuple[int, ...]
     """Per vocabulary, how many values have a row of their own."""
     hashed: tuple[int, ...]
-    """Per vocabulary, how many rows the other values are hashed into; with none they go to OOV."""
+    """Per vocabulary, how many rows besides OOV the other values share.
+
+    A value takes bucket `hash % (hashed + 1)`: bucket 0 is OOV, and bucket b is row `values + b`.
+    """
 
     @cached_property
     def sizes(self) -> np.ndarray:

@@ -104,8 +104,11 @@ class Split:
 
     def batches(self, size: int) -> Iterator[Batch]:
         """All rows, in order."""
+        return map(self.batch, self.ordered_rows(size))
+
+    def ordered_rows(self, size: int) -> Iterator[np.ndarray]:
         for start in range(0, len(self), size):
-            yield self.batch(np.arange(start, min(start + size, len(self))))
+            yield np.arange(start, min(start + size, len(self)))
 
     def shuffled_rows(self, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
         """Each row once, in random sets of `size`; the last set may be smaller."""
@@ -149,11 +152,10 @@ class Split:
 
     @cached_property
     def _fallback_rows(self) -> np.ndarray:
-        """Per field, the first id and the number of the rows that take values without their own."""
+        """Per field: its OOV id, its last value's id, and how many rows the other values share."""
         layout = self.layout
-        hashed = np.array(layout.hashed)
-        first = np.where(hashed > 0, layout.starts + layout.sizes - hashed, layout.starts)
-        return np.column_stack([first, np.maximum(hashed, 1)])[layout.field_vocabularies].astype(np.int32)
+        columns = [layout.starts, layout.starts + layout.values, np.add(layout.hashed, 1)]
+        return np.column_stack(columns)[layout.field_vocabularies].astype(np.int32)
 
     def _stored_rows(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.selected is None else self.selected[rows]
@@ -209,6 +211,7 @@ def _resolve_ids(
         for field in range(len(target)):
             value = target[field]
             if value < 0:
-                target[field] = fallback[field, 0] + np.uint32(~value) % np.uint32(fallback[field, 1])
+                bucket = np.uint32(~value) % np.uint32(fallback[field, 2])
+                target[field] = fallback[field, 1] + bucket if bucket else fallback[field, 0]
             elif remap is not None:
                 target[field] = remap[value]

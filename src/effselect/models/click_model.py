@@ -1,0 +1,73 @@
+"""The embedding table joined to a backbone."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from effselect.dataset import Batch, Layout
+from effselect.errors import look_up
+from effselect.models.dcn import DCN
+from effselect.models.masknet import MaskNet
+from effselect.models.options import ModelOptions
+
+# Each is built from (fields, dim, hidden), and maps [batch, fields, dim] to [batch] logits.
+BACKBONES: dict[str, Callable[[int, int, Sequence[int]], nn.Module]] = {
+    "dcn": DCN,
+    "masknet": MaskNet,
+}
+INITIAL_SPREAD = 0.01
+
+
+class ClickModel(nn.Module):
+    """The table is a buffer: gradients are taken for the looked-up vectors, never for the whole of it."""
+
+    table: Tensor
+
+    def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0) -> None:
+        super().__init__()
+        self.layout, self.options = layout, options
+        build = look_up(BACKBONES, options.model, "model")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            # The backbone comes first, so that tables of any size get the same one from a seed.
+            self.backbone = build(len(layout.fields), options.dim, options.hidden)
+            self.register_buffer(
+                "table", torch.empty(layout.table_rows, options.dim).normal_(0, INITIAL_SPREAD)
+            )
+
+    @property
+    def parameter_count(self) -> int:
+        return self.table.numel() + sum(weights.numel() for weights in self.parameters())
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.backbone(self.look_up(batch))
+
+    def look_up(self, batch: Batch) -> Tensor:
+        """`[batch, fields, dim]`, with each list's vectors averaged."""
+        vectors = gather_rows(self.table, batch.ids)
+        if batch.cells is not None:
+            cells, shares = self.tensor(batch.cells), self.tensor(batch.shares)
+            pooled = vectors.new_zeros(len(batch) * batch.fields, vectors.shape[1])
+            vectors = pooled.index_add_(0, cells, vectors * shares[:, None])
+        return vectors.view(len(batch), batch.fields, -1)
+
+    def per_occurrence(self, batch: Batch, gradients: Tensor) -> Tensor:
+        """Carry gradients for `look_up`'s result back to `[occurrences, dim]`, in the order of `batch.ids`."""
+        gradients = gradients.flatten(0, 1)
+        if batch.cells is None:
+            return gradients
+        return gradients[self.tensor(batch.cells)] * self.tensor(batch.shares)[:, None]
+
+    def tensor(self, array: np.ndarray | None) -> Tensor:
+        """The array on this model's device."""
+        return torch.as_tensor(array, device=self.table.device)
+
+
+def gather_rows(table: Tensor, ids: np.ndarray) -> Tensor:
+    """`table[ids]`."""
+    if not table.is_cpu:
+        return table.index_select(0, torch.as_tensor(ids, device=table.device))
+    # Twice as fast as index_select for rows this short.
+    return torch.from_numpy(table.numpy().take(ids, axis=0))

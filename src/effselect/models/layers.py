@@ -1,0 +1,79 @@
+"""Dense layers that take the fastest matrix product on the processor at hand."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Below this many multiplications, setting up a convolution costs more than it saves.
+CONVOLUTION_THRESHOLD = 20_000_000
+
+
+class Dense(nn.Linear):
+    """`nn.Linear` on `[batch, features]`.
+
+    On x86, PyTorch sends fp32 matrix products to MKL and convolutions to oneDNN. MKL runs
+    at half speed on AMD processors, so large products are written as 1x1 convolutions.
+    """
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self._is_faster_as_convolution(inputs):
+            return super().forward(inputs)
+        channels_last = inputs[None, :, None, :].permute(0, 3, 1, 2)
+        outputs = functional.conv2d(channels_last, self.weight[:, :, None, None], self.bias)
+        return outputs.permute(0, 2, 3, 1).reshape(len(inputs), -1)
+
+    def _is_faster_as_convolution(self, inputs: Tensor) -> bool:
+        return (
+            len(inputs) * self.weight.numel() > CONVOLUTION_THRESHOLD
+            and inputs.is_cpu
+            and not torch.is_autocast_enabled("cpu")
+            and torch.backends.mkl.is_available()
+        )
+
+
+class Head(nn.Linear):
+    """Features to one logit per row, never in less than fp32."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            if inputs.dtype == self.weight.dtype:
+                return super().forward(inputs).squeeze(1)
+            return _WideningProduct.apply(inputs, self.weight[0]) + self.bias
+
+
+class _WideningProduct(torch.autograd.Function):
+    """bf16 features times fp32 weights, in fp32. The gradient is formed in bf16, at a third of the cost."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(features, weights)
+        return features.to(weights.dtype) @ weights
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        features, weights = context.saved_tensors
+        narrow = gradient.to(features.dtype)
+        for_weights = (narrow[None] @ features)[0].to(weights.dtype) if context.needs_input_grad[1] else None
+        return torch.outer(narrow, weights.to(features.dtype)), for_weights
+
+
+def mlp(inputs: int, hidden: Sequence[int]) -> nn.Sequential:
+    """Dense layers with ReLU, ending in a logit."""
+    layers: list[nn.Module] = []
+    for width, next_width in pairwise((inputs, *hidden)):
+        layers += [Dense(width, next_width), Rectifier()]
+    return nn.Sequential(*layers, Head(hidden[-1]))
+
+
+class Rectifier(nn.Module):
+    """ReLU, in place unless the input is a view, whose gradient would then be copied twice."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.relu(inputs, inplace=inputs._base is None)

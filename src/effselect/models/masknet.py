@@ -1,0 +1,51 @@
+"""Serial MaskNet (Wang et al., 2021)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from effselect.models.layers import Dense, Head, Rectifier
+
+
+class FieldNorm(nn.Module):
+    """A layer norm for each field's vector."""
+
+    def __init__(self, fields: int, dim: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(fields, dim))
+        self.bias = nn.Parameter(torch.zeros(fields, dim))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        normalised = nn.functional.layer_norm(vectors, vectors.shape[-1:])
+        return torch.addcmul(self.bias, normalised, self.weight)
+
+
+class MaskBlock(nn.Module):
+    """Scales its input by a mask computed from the raw embeddings, then applies a dense layer."""
+
+    def __init__(self, embedding_width: int, width: int, next_width: int) -> None:
+        super().__init__()
+        self.mask = nn.Sequential(Dense(embedding_width, width), Rectifier(), Dense(width, width))
+        self.hidden = nn.Sequential(
+            Dense(width, next_width, bias=False), nn.LayerNorm(next_width), Rectifier()
+        )
+
+    def forward(self, x0: Tensor, state: Tensor) -> Tensor:
+        return self.hidden(self.mask(x0) * state)
+
+
+class MaskNet(nn.Module):
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        width = fields * dim
+        self.norm = FieldNorm(fields, dim)
+        self.blocks = nn.ModuleList(MaskBlock(width, *pair) for pair in pairwise((width, *hidden)))
+        self.head = Head(hidden[-1])
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        x0, state = vectors.flatten(1), self.norm(vectors).flatten(1)
+        for block in self.blocks:
+            state = block(x0, state)
+        return self.head(state)

@@ -1,0 +1,70 @@
+"""Where a model runs, and in what precision."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from effselect.errors import InputError, look_up, require
+from effselect.training.workers import Workers, cpu_workers
+
+# A processor is fastest when a pass's activations stay in its caches.
+CPU_PASS_ROWS = 2560
+GPU_PASS_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Device:
+    place: torch.device
+    bf16: bool
+    """Whether matrix products run in bf16. Weights, logits and losses never do."""
+
+    @classmethod
+    def choose(cls, name: str = "auto", precision: str = "auto") -> Self:
+        """By default CUDA where there is one, and bf16 where the hardware has it: emulated, it is slower."""
+        place = _find(name)
+        return cls(
+            place, look_up({"auto": _has_bf16(place), "bf16": True, "fp32": False}, precision, "precision")
+        )
+
+    @property
+    def pass_rows(self) -> int:
+        """The most rows to send through a model at once."""
+        return CPU_PASS_ROWS if self.place.type == "cpu" else GPU_PASS_ROWS
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.place.type, torch.bfloat16, enabled=self.bf16)
+
+    def workers(self) -> AbstractContextManager[Workers]:
+        return cpu_workers() if self.place.type == "cpu" else nullcontext(Workers())
+
+    def wait(self) -> None:
+        """Return once queued work is done, so that it can be timed."""
+        if self.place.type == "cuda":
+            torch.cuda.synchronize(self.place)
+
+
+def _find(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    unknown = f"--device is {name!r}; give auto, cpu, cuda or cuda:N."
+    try:
+        place = torch.device(name)
+    except RuntimeError:
+        raise InputError(unknown) from None
+    require(place.type in ("cpu", "cuda"), unknown)
+    if place.type == "cuda":
+        gpus = torch.cuda.device_count()
+        require(
+            (place.index or 0) < gpus,
+            f"--device is {name!r}, but PyTorch sees {gpus} GPUs. Use --device cpu.",
+        )
+    return place
+
+
+def _has_bf16(place: torch.device) -> bool:
+    if place.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -1,0 +1,50 @@
+"""The validation curve of a training, and when to stop it."""
+
+from dataclasses import dataclass, field
+
+PATIENCE_CHECKS = 2
+MIN_GAIN = 2e-4
+# A model can sit on a plateau before it finds an interaction; longer where there is nothing else to find.
+MIN_STEPS = 300
+MIN_STEPS_WITHOUT_SIGNAL = 2000
+SIGNAL_SHARE = 0.002
+
+
+@dataclass(frozen=True)
+class Check:
+    """Validation quality after some training."""
+
+    step: int
+    epoch: float
+    auc: float
+    logloss: float
+
+    @property
+    def quality(self) -> float:
+        return self.auc - self.logloss
+
+
+@dataclass
+class History:
+    checks: list[Check] = field(default_factory=list)
+    rows: int = 0
+    seconds: float = 0.0
+    """Time spent on training steps, without validation."""
+
+    @property
+    def best(self) -> Check:
+        return max(self.checks, key=lambda check: check.quality)
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.rows / self.seconds
+
+    def has_converged(self, constant_logloss: float, *, from_scratch: bool) -> bool:
+        """Whether the latest checks gained nothing. `constant_logloss` is that of predicting the base rate."""
+        earlier = self.checks[:-PATIENCE_CHECKS]
+        if not earlier:
+            return False
+        has_signal = self.best.logloss < (1 - SIGNAL_SHARE) * constant_logloss
+        if from_scratch and self.checks[-1].step < (MIN_STEPS if has_signal else MIN_STEPS_WITHOUT_SIGNAL):
+            return False
+        return self.best.quality < max(check.quality for check in earlier) + MIN_GAIN

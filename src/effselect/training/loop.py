@@ -1,0 +1,165 @@
+"""The one training loop."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from effselect import progress
+from effselect.dataset import Dataset
+from effselect.models.click_model import ClickModel
+from effselect.training.device import Device
+from effselect.training.evaluation import predict_logits
+from effselect.training.history import Check, History
+from effselect.training.id_dropout import IdDropout
+from effselect.training.metrics import Outcomes, constant_logloss
+from effselect.training.options import TrainingOptions
+from effselect.training.row_adam import RowGradients
+from effselect.training.state import Gradients, TrainingState
+from effselect.training.workers import Workers
+
+# Adam's epsilon for the table, in units of one row's gradient. Being large, it keeps
+# a value seen a few times from moving as far as one with real evidence.
+TABLE_EPSILON = 0.05
+MIN_PASS_ROWS = 256
+SNAPSHOTS_PER_CHECK = 8
+LARGE_DATA_ROWS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What a method may add to the loop."""
+
+    penalty: Callable[[], Tensor] | None = None
+    """Added to each step's mean loss."""
+    before_step: Callable[[int], None] | None = None
+    """Called with the number of steps taken, for example to step on a validation batch."""
+    offsets: tuple[np.ndarray, np.ndarray] | None = None
+    """Logits for the training and the validation rows, to which the model's own are added."""
+
+
+def train(
+    model: ClickModel,
+    dataset: Dataset,
+    options: TrainingOptions,
+    device: Device,
+    *,
+    seed: int = 0,
+    from_scratch: bool = True,
+    hooks: Hooks | None = None,
+    checkpoint: Path | None = None,
+    description: str = "Training",
+) -> History:
+    """Train `model` in place, and leave it with the weights that did best on the validation rows.
+
+    With `checkpoint`, each epoch is saved there, and a training that finds the file goes on from it.
+    """
+    with device.workers() as workers:
+        loop = _Loop(
+            model.to(device.place), dataset, options, device, hooks or Hooks(), from_scratch, workers
+        )
+        state = loop.state
+        if checkpoint and checkpoint.exists():
+            state.load(checkpoint)
+        while state.epoch < options.epochs:
+            with progress.task(f"{description}, epoch {state.epoch + 1}", len(dataset.train)) as advance:
+                if loop.run_epoch(np.random.default_rng([seed, state.epoch]), advance):
+                    break
+            state.epoch += 1
+            if checkpoint and state.epoch < options.epochs:
+                state.save(checkpoint)
+    model.load_state_dict(state.best)
+    return state.history
+
+
+class _Loop:
+    def __init__(
+        self,
+        model: ClickModel,
+        dataset: Dataset,
+        options: TrainingOptions,
+        device: Device,
+        hooks: Hooks,
+        from_scratch: bool,
+        workers: Workers,
+    ) -> None:
+        self.workers = workers
+        self.train, self.valid = dataset.train, dataset.valid
+        self.options, self.device, self.hooks, self.from_scratch = options, device, hooks, from_scratch
+        rows = len(self.train)
+        self.batch_size = min(options.batch_size_for(rows), rows)
+        self.learning_rate = options.learning_rate_for(rows)
+        self.steps_per_epoch = -(-rows // self.batch_size)
+        self.checks_per_epoch = 4 if rows >= LARGE_DATA_ROWS else 2
+        mean_weight = 1.0 if self.train.weights is None else float(self.train.weights.mean(dtype=float))
+        self.loss_scale = 1 / (self.batch_size * mean_weight)
+        self.dropout = IdDropout(dataset, options.id_dropout)
+        self.constant_logloss = constant_logloss(self.valid.labels, self.valid.weights)
+        self.state = TrainingState(model, TABLE_EPSILON / self.batch_size)
+
+    def run_epoch(self, random: np.random.Generator, advance: progress.Advance) -> bool:
+        """Whether training has converged."""
+        state = self.state
+        snapshots = min(SNAPSHOTS_PER_CHECK * self.checks_per_epoch, self.steps_per_epoch)
+        started = time.perf_counter()
+        for done, rows in enumerate(self.train.shuffled_rows(self.batch_size, random), 1):
+            self._step(rows, random)
+            if self._ends_a_part(done, snapshots):
+                state.snapshot(self.options.weight_decay / snapshots)
+            state.history.rows += len(rows)
+            advance(len(rows))
+            if self._ends_a_part(done, self.checks_per_epoch):
+                self.device.wait()
+                state.history.seconds += time.perf_counter() - started
+                self._validate()
+                if state.history.has_converged(self.constant_logloss, from_scratch=self.from_scratch):
+                    return True
+                started = time.perf_counter()
+        return False
+
+    def _ends_a_part(self, steps: int, parts: int) -> bool:
+        return steps * parts // self.steps_per_epoch > (steps - 1) * parts // self.steps_per_epoch
+
+    def _step(self, rows: np.ndarray, random: np.random.Generator) -> None:
+        if self.hooks.before_step:
+            self.hooks.before_step(self.state.step)
+        rounds = -(-len(rows) // (self.device.pass_rows * self.workers.count))
+        count = max(min(rounds * self.workers.count, len(rows) // MIN_PASS_ROWS), 1)
+        passes = zip(np.array_split(rows, count), random.spawn(count), strict=True)
+        parts = list(self.workers.map(lambda work: self._gradients(*work), passes))
+        if self.hooks.penalty:
+            parts.append(
+                Gradients(
+                    torch.autograd.grad(self.hooks.penalty(), self.state.weights, materialize_grads=True)
+                )
+            )
+        self.state.update(parts, self.learning_rate, self.workers)
+
+    def _gradients(self, rows: np.ndarray, random: np.random.Generator) -> Gradients:
+        model, batch = self.state.model, self.train.batch(rows)
+        self.dropout.apply(batch.ids, random)
+        vectors = model.look_up(batch).requires_grad_()
+        with self.device.autocast():
+            logits = model.backbone(vectors)
+        predicted = logits.detach()
+        if self.hooks.offsets:
+            predicted = predicted + model.tensor(self.hooks.offsets[0][batch.rows])
+        # The gradient of the logloss for each logit.
+        errors = (predicted.sigmoid() - model.tensor(self.train.labels[batch.rows])) * self.loss_scale
+        if self.train.weights is not None:
+            errors *= model.tensor(self.train.weights[batch.rows])
+        # Passing `errors` as the outputs' gradient would import SymPy, for a check of shapes.
+        for_vectors, *for_weights = torch.autograd.grad(logits.dot(errors), [vectors, *self.state.weights])
+        return Gradients(for_weights, RowGradients(batch.ids, model.per_occurrence(batch, for_vectors)))
+
+    def _validate(self) -> None:
+        state = self.state
+        logits = predict_logits(state.average, self.valid, self.device, self.workers, rough=True)
+        if self.hooks.offsets:
+            logits += self.hooks.offsets[1]
+        outcomes = Outcomes(logits, self.valid.labels, self.valid.weights)
+        state.record(Check(state.step, state.step / self.steps_per_epoch, outcomes.auc(), outcomes.logloss()))

@@ -1,0 +1,116 @@
+"""How good predictions are, and how sure a difference between two models is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A model's logits for some rows, with what happened. Both classes are present."""
+
+    logits: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray | None = None
+
+    def auc(self) -> float:
+        positive = self.labels == 1
+        return float(np.average(self.placements()[positive], weights=self.row_weights()[positive]))
+
+    def logloss(self) -> float:
+        return float(np.average(self.losses(), weights=self.weights))
+
+    def losses(self) -> np.ndarray:
+        return np.logaddexp(0, np.where(self.labels == 1, -self.logits, self.logits).astype(float))
+
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.labels)) if self.weights is None else self.weights.astype(float)
+
+    def placements(self) -> np.ndarray:
+        """Per row, the share of the other class that it is ranked correctly against; ties count half.
+
+        Their mean over either class is the AUC, and their spread gives its variance (DeLong et al., 1988).
+        """
+        _, level = np.unique(self.logits, return_inverse=True)
+        positive, weights = self.labels == 1, self.row_weights()
+        negatives, positives = (np.bincount(level, weights * side) for side in (~positive, positive))
+        negatives_below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
+        positives_above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
+        return np.where(positive, negatives_below[level], positives_above[level])
+
+    def group_auc(self, groups: np.ndarray) -> float | None:
+        """The mean AUC within groups, by their weight. None where no group has both classes."""
+        order = np.lexsort((self.logits, groups))
+        logits, weights, positive = self.logits[order], self.row_weights()[order], self.labels[order] == 1
+        new_group = np.append(True, groups[order][1:] != groups[order][:-1])
+        level_starts = np.flatnonzero(new_group | np.append(True, logits[1:] != logits[:-1]))
+        negatives, positives = (
+            np.add.reduceat(weights * side, level_starts) for side in (~positive, positive)
+        )
+        group = np.cumsum(new_group[level_starts]) - 1
+        group_negatives, group_positives = np.bincount(group, negatives), np.bincount(group, positives)
+        in_earlier_groups = (np.cumsum(group_negatives) - group_negatives)[group]
+        correct = np.bincount(group, positives * (np.cumsum(negatives) - negatives / 2 - in_earlier_groups))
+        pairs = group_negatives * group_positives
+        mixed = pairs > 0
+        if not mixed.any():
+            return None
+        return float(
+            np.average(correct[mixed] / pairs[mixed], weights=(group_negatives + group_positives)[mixed])
+        )
+
+    def calibration(self) -> float:
+        """Predicted clicks over observed clicks; 1 is ideal."""
+        weights = self.row_weights()
+        return float((weights * sigmoid(self.logits)).sum() / (weights * self.labels).sum())
+
+    def calibration_curve(self) -> list[tuple[float, float]]:
+        """Mean predicted and observed rate for each tenth of the rows, from the lowest prediction up."""
+        weights, predicted = self.row_weights(), sigmoid(self.logits)
+        return [
+            (
+                float(np.average(predicted[rows], weights=weights[rows])),
+                float(np.average(self.labels[rows], weights=weights[rows])),
+            )
+            for rows in np.array_split(np.argsort(self.logits), CALIBRATION_BINS)
+            if weights[rows].sum() > 0
+        ]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float
+    """Its standard error."""
+
+
+def auc_drop(reference: Outcomes, other: Outcomes) -> Estimate:
+    """How much lower `other`'s AUC is on the same rows. The error covers the choice of rows only."""
+    differences, weights = reference.placements() - other.placements(), reference.row_weights()
+    positives, negatives = (
+        _weighted_mean(differences[side], weights[side])
+        for side in (reference.labels == 1, reference.labels == 0)
+    )
+    return Estimate(positives.value, float(np.hypot(positives.error, negatives.error)))
+
+
+def logloss_rise(reference: Outcomes, other: Outcomes) -> Estimate:
+    """How much higher `other`'s logloss is on the same rows."""
+    return _weighted_mean(other.losses() - reference.losses(), reference.row_weights())
+
+
+def constant_logloss(labels: np.ndarray, weights: np.ndarray | None) -> float:
+    """The logloss of always predicting the rate of positives."""
+    rate = np.average(labels, weights=weights)
+    return float(-rate * np.log(rate) - (1 - rate) * np.log1p(-rate))
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits.astype(float)))
+
+
+def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> Estimate:
+    mean = np.average(values, weights=weights)
+    return Estimate(float(mean), float(np.sqrt(np.square(weights * (values - mean)).sum()) / weights.sum()))
