@@ -100,9 +100,7 @@ class ClickGenerator:
         logits = self.intercept + sum(self.main_effects(name, drawn) for name, drawn in ranks.items())
         for number, term in enumerate(self.interactions):
             for axis in range(LATENT_DIM):
-                factors = [
-                    self._normal(name, ranks[name], 1 + number * LATENT_DIM + axis) for name in term.fields
-                ]
+                factors = [self._normal(name, ranks[name], 1 + number * LATENT_DIM + axis) for name in term.fields]
                 logits = logits + term.strength / LATENT_DIM**0.5 * np.prod(factors, axis=0)
         return np.asarray(logits)
 

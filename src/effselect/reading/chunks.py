@@ -1,0 +1,130 @@
+"""What every kind of input becomes: named columns, read as runs of rows of text."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from effselect.errors import InputError, require, suggest
+from effselect.reading.limits import MAX_COLUMNS
+from effselect.reading.texts import Texts
+
+
+@dataclass(slots=True)
+class Column:
+    """Some rows of one column."""
+
+    texts: Texts
+    lengths: np.ndarray | None = None
+    """For a column of lists, how many of `texts` each row holds."""
+    from_floats: bool = False
+    """The texts were written from floats, so that a point in them is a decimal point."""
+    inexact: int | None = None
+    """The first of `texts` that was a whole float too large for its type to tell it from its neighbours."""
+
+    def row_of(self, position: int) -> int:
+        if self.lengths is None:
+            return position
+        return int(np.searchsorted(self.lengths.cumsum(), position, side="right"))
+
+
+@dataclass(slots=True)
+class Chunk:
+    """Some rows of a source. Columns go by the names that the caller asked for."""
+
+    columns: dict[str, Column]
+    rows: int
+    place: Callable[[int], str]
+    """Where a row lies, as in `clicks.csv, line 7`."""
+    progress: float = 1.0
+    """The share of the source that has been read."""
+
+    def refusal(self, name: str, position: int, problem: str) -> InputError:
+        """The error for one of a column's texts. `problem` continues a sentence about it."""
+        column = self.columns[name]
+        text = column.texts[position].strip()
+        holds = f"holds {shortened(text)!r}" if text else "is empty"
+        return InputError(f"{self.place(column.row_of(position))}: column {name!r} {holds}, {problem}")
+
+    def single(self, name: str) -> Column:
+        """A column that must hold one value per row."""
+        if self.columns[name].lengths is not None:
+            raise InputError(f"{self.place(0)}: column {name!r} holds lists, where single values belong.")
+        return self.columns[name]
+
+
+class Source(Protocol):
+    """One file or table."""
+
+    @property
+    def header(self) -> "Header": ...
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        """All rows, in order, in chunks that are never empty."""
+        ...
+
+
+class Header:
+    """A source's column names, found regardless of case and of the space around them."""
+
+    def __init__(self, source: str, names: Sequence[str], hint: str = "") -> None:
+        """An empty name marks a column that cannot be used. `hint` ends the message for a missing one."""
+        require_few_columns(source, len(names))
+        self.source, self._hint, self._all = source, hint, [name.strip() for name in names]
+        self._positions = {name: position for position, name in enumerate(self._all) if name}
+        self.names = tuple(self._positions)
+        if len(self.names) < len(self._all) - self._all.count(""):
+            twice = next(name for name, count in Counter(self._all).items() if name and count > 1)
+            first, second, *_ = (n for n, name in enumerate(self._all, 1) if name == twice)
+            raise InputError(f"{source}: columns {first} and {second} are both named {twice!r}. Rename one.")
+
+    def match(self, name: str) -> str | None:
+        """The header's own spelling of a name, if exactly one column can be meant."""
+        if name in self._positions:
+            return name
+        if name.strip() in self._positions:
+            return name.strip()
+        alike = [own for own in self.names if folded(own) == folded(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, name: str, purpose: str = "") -> str:
+        if (own := self.match(name)) is None:
+            advice = suggest(name, self.names) if self.names else "It has no named columns."
+            raise InputError(f"{self.source} has no column {name!r}{purpose}. {advice}{self._hint}")
+        return own
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        found = [self._positions[self.find(name)] for name in names]
+        if len(set(found)) < len(found):  # `a` and `A` are both needed, and one of them is there
+            absent = next(
+                name
+                for name, position in zip(names, found, strict=True)
+                if found.count(position) > 1 and name not in self._positions
+            )
+            raise InputError(f"{self.source} has no column {absent!r}.")
+        return found
+
+
+def require_few_columns(source: str, count: int) -> None:
+    require(count <= MAX_COLUMNS, f"{source} has {count:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The same chunks, with the next one parsed in another thread while the caller works."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk

@@ -1,0 +1,209 @@
+"""Delimited text files: where the header is, and rows that are each accounted for."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import clevercsv
+import numpy as np
+
+from effselect.errors import InputError, require
+from effselect.reading.chunks import Chunk, Column, Header, folded, require_few_columns
+from effselect.reading.limits import LONG_CELL, MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_LINES
+from effselect.reading.text_blocks import UndecodableError, text_blocks
+from effselect.reading.texts import Texts, buffer_of
+from effselect.reading.tokenizer import OPEN_QUOTE, TEXT_AFTER_QUOTE, Rows, Tokenizer
+
+logger = logging.getLogger(__name__)
+
+SEPARATORS = ",\t;|"
+BLOCK_BYTES = 4 << 20
+HEAD_BYTES = 1 << 20
+SAMPLE_LINES, SAMPLE_CHARACTERS = 20, 8192
+QUOTE_FAULTS = {
+    OPEN_QUOTE: "a quote is opened and never closed. The file is cut off, or the quote is a stray one.",
+    TEXT_AFTER_QUOTE: 'a quoted cell goes on after its closing quote. Inside quotes, write a quote as "".',
+}
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """What is known of a text file before it is opened."""
+
+    encoding: str
+    separator: str | None = None
+    expected: Sequence[str] = ()
+    """Names that mark the header line."""
+    label: str | None = None
+    headerless: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """For a file without a header, its names by its number of columns."""
+
+
+class _Piece(NamedTuple):
+    data: np.ndarray
+    rows: Rows
+    line: int
+    progress: float
+    ends_in_line_break: bool
+
+
+class DelimitedFile:
+    """A source for CSV and its kin."""
+
+    def __init__(self, path: Path, form: TextFormat) -> None:
+        self._path, self._encoding, self._noted = path, form.encoding, False
+        lines = self._first_lines()
+        start = _line_with_names(lines, form)
+        self._has_header = start is not None or not form.headerless
+        if start is None:
+            start = _first_full_line(lines, form) if self._has_header else 0
+        self._titles = lines[:start]
+        self._separator = form.separator or _sniff(lines[start:])
+        names = self._names(form)
+        hint = " If its columns were not told apart, name --separator." if len(names) < 2 else ""
+        self.header = Header(str(path), names, hint)
+        self._named = len(names)
+        self._unnamed = [n for n, name in enumerate(names, 1) if self._has_header and not name.strip()]
+        self._labelled = form.label is not None and self.header.match(form.label) is not None
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        positions = np.array(self.header.positions(names), np.int64)
+        skip, width, total, blank = int(self._has_header), 0, 0, 0
+        for piece in self._pieces(BLOCK_BYTES):
+            rows = piece.rows
+            # Without a label, a full row of empty cells is a row of missing values, and wants its prediction.
+            empty = (rows.filled == 0) & (self._labelled | (rows.cells < max(2, self._named)))
+            kept = skip + np.flatnonzero(~empty[skip:])
+            blank, skip = blank + int(empty[skip:].sum()), 0
+            if not len(kept):
+                continue
+            place = partial(self._place, rows.lines[kept].astype(np.int64) + piece.line)
+            cells, filled = rows.cells[kept], rows.filled[kept]
+            # Trailing separators are allowed where they are the file's habit. In one row they mean a shift.
+            width = width or max(self._named, int(np.bincount(cells[:100]).argmax()))
+            if len(wrong := np.flatnonzero(((cells != width) & (filled > 0)) | (filled > self._named))):
+                found = cells[wrong[0]]
+                raise self._ragged(place(wrong[0]), found, self._named if found == width else width)
+            spans = rows.columns(kept, positions)
+            columns = {name: Column(Texts(piece.data, own)) for name, own in zip(names, spans, strict=True)}
+            total += len(kept)
+            yield Chunk(columns, len(kept), place, piece.progress)
+        require(total > 0, f"{self._path} has {'a header but ' * self._has_header}no rows.")
+        self._note(blank, piece.ends_in_line_break)
+
+    def _first_lines(self) -> list[str]:
+        try:
+            head = next(text_blocks(self._path, self._encoding, HEAD_BYTES)).text
+        except UndecodableError as error:
+            raise error.refusal(self._path, 1) from None
+        require(bool(head.strip()), f"{self._path} is empty.")
+        return [match[0] for match in islice(_LINE.finditer(head), MAX_TITLE_LINES + 1)]
+
+    def _names(self, form: TextFormat) -> list[str]:
+        data, rows, *_ = next(self._pieces(HEAD_BYTES))
+        if not self._has_header:
+            found = rows.cells[np.argmax(rows.filled > 0)]
+            fitting = [width for width in form.headerless if width <= found]
+            return list(form.headerless[max(fitting, default=min(form.headerless))])
+        require_few_columns(str(self._path), rows.filled[0])
+        cells = Texts(data, rows.spans)
+        return [cells[position] for position in range(rows.filled[0])]
+
+    def _pieces(self, block_bytes: int) -> Iterator[_Piece]:
+        """Runs of whole rows, from the header on."""
+        tokenizer, unfinished, closed = Tokenizer(self._separator), b"", True
+        line, titles = 1 + len(self._titles), sum(map(len, self._titles))
+        try:
+            for text, final, progress in text_blocks(self._path, self._encoding, block_bytes):
+                block, titles = text[titles:].encode(), max(0, titles - len(text))
+                closed = block.endswith((b"\n", b"\r")) if block else closed
+                data = buffer_of(unfinished, block)
+                rows = tokenizer.rows(data, final)
+                self._check(rows, line)
+                if len(rows.cells):
+                    yield _Piece(data, rows, line, progress, closed)
+                unfinished = unfinished[rows.end :] + block[max(0, rows.end - len(unfinished)) :]
+                line += rows.end_line
+                require(
+                    len(unfinished) <= MAX_ROW_BYTES,
+                    f"{self._path}, line {line}: the row is longer than the limit of {MAX_ROW_BYTES:,} "
+                    "bytes. Look for a quote that is never closed.",
+                )
+        except UndecodableError as error:
+            raise error.refusal(self._path, line, unfinished.decode()) from None
+
+    def _check(self, rows: Rows, line: int) -> None:
+        if rows.fault:
+            raise InputError(f"{self._path}, line {line + rows.end_line}: {QUOTE_FAULTS[rows.fault]}")
+        if rows.longest_cell > MAX_CELL_BYTES:
+            spans = rows.spans[: rows.cells.sum()]
+            if len(long := np.flatnonzero(spans[:, 1] - spans[:, 0] > MAX_CELL_BYTES)):
+                row = np.searchsorted(rows.first_cell, long[0], side="right") - 1
+                raise InputError(f"{self._path}, line {line + int(rows.lines[row])}: {LONG_CELL}")
+
+    def _place(self, lines: np.ndarray, row: int) -> str:
+        return f"{self._path}, line {lines[row]}"
+
+    def _ragged(self, place: str, found: int, expected: int) -> InputError:
+        cause = (
+            "The file is cut off, or the row is broken: complete or remove it."
+            if found < expected
+            else f"Put quotes around any cell that holds {self._separator!r}, or name the right --separator."
+        )
+        return InputError(f"{place}: expected {expected} cells but found {found}. {cause}")
+
+    def _note(self, blank: int, ends_in_line_break: bool) -> None:
+        """Own up, once, to everything in the file that did not become a row."""
+        if self._noted:
+            return
+        self._noted = True
+        if self._titles:
+            logger.info("%s: skipped the lines above the header in line %d.", self._path, len(self._titles) + 1)
+        if blank:
+            logger.info("%s: skipped blank rows: %d.", self._path, blank)
+        if self._unnamed:
+            logger.info("%s: left out columns without a name: %s.", self._path, str(self._unnamed)[1:-1])
+        if not ends_in_line_break:
+            logger.warning("%s does not end in a line break. Check that its last row is whole.", self._path)
+
+
+def _rough_cells(line: str, separators: str) -> list[str]:
+    """The filled cells under any of the separators. Good enough to tell a header from a title."""
+    cells = re.split(f"[{re.escape(separators)}]", line) if separators else [line]
+    return [text for cell in cells if (text := cell.strip().strip('"').strip())]
+
+
+def _is_full(line: str, lines: Sequence[str], form: TextFormat) -> bool:
+    """Whether a line has most of the cells that its separators give the other lines."""
+    separators = form.separator or "".join(mark for mark in SEPARATORS if mark in line) or SEPARATORS
+    usual = median([len(_rough_cells(other, separators)) for other in lines if other.strip()] or [0])
+    return 2 * len(_rough_cells(line, separators)) > usual
+
+
+def _line_with_names(lines: Sequence[str], form: TextFormat) -> int | None:
+    expected, separators = set(map(folded, form.expected)), form.separator or SEPARATORS
+    cells = [_rough_cells(folded(line), separators) for line in lines]
+    hits = [len(expected.intersection(own)) for own in cells]
+    best = [number for number, count in enumerate(hits) if count == max(hits) > 0]
+    full = (number for number in best if len(cells[number]) > 1 and _is_full(lines[number], lines, form))
+    return next(full, best[0]) if best else None
+
+
+def _first_full_line(lines: Sequence[str], form: TextFormat) -> int:
+    return next((number for number, line in enumerate(lines) if _is_full(line, lines, form)), 0)
+
+
+def _sniff(lines: Sequence[str]) -> str:
+    """The separator, which must be one that the first line uses."""
+    first = next((line for line in lines if line.strip()), "")
+    offered = [mark for mark in SEPARATORS if mark in first] or [","]
+    sample = "".join(lines[:SAMPLE_LINES])[:SAMPLE_CHARACTERS]
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=offered)
+    return dialect.delimiter if dialect and dialect.delimiter in offered else offered[0]

@@ -1,0 +1,139 @@
+"""Raw rows to ids under a vocabulary that is already fixed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from effselect import progress
+from effselect.dataset import IdLists, Layout, Shard
+from effselect.errors import look_up, require
+from effselect.reading.chunks import Chunk, Header
+from effselect.reading.delimited import TextFormat
+from effselect.reading.options import Data, DataOptions
+from effselect.reading.presets import PRESETS
+from effselect.reading.roles import list_separators
+from effselect.reading.schema import Schema
+from effselect.reading.sources import all_chunks, expand, files_behind, open_source
+from effselect.reading.targets import Targets
+from effselect.reading.texts import Texts
+from effselect.reading.transforms import Transform
+from effselect.reading.value_table import ValueTable
+
+__all__ = ["Encoder", "Schema"]
+
+
+class Encoder:
+    """Gives a known value the id `layout.starts[vocabulary] + row`, and any other `~hash`.
+
+    `vocabulary` has the columns `field`, `value` and `row`. One encoder may serve several threads.
+    """
+
+    def __init__(self, schema: Schema, layout: Layout, vocabulary: pl.DataFrame) -> None:
+        require(
+            replace(schema.layout(layout.values), hashed=layout.hashed) == layout,
+            "The schema and the model name different fields, so they come from different runs.",
+        )
+        self.schema, self.layout = schema, layout
+        self._preset = look_up(PRESETS, schema.preset, "preset") if schema.preset else None
+        self._transforms = [Transform(rule) for rule in schema.fields]
+        self._columns = schema.columns()
+        parts = vocabulary.with_columns(pl.col("field", "value").cast(pl.String)).partition_by("field", as_dict=True)
+        tables = [
+            _lookup(parts.pop((name,), vocabulary.clear()), name, start, size)
+            for name, start, size in zip(layout.vocabularies, layout.starts, layout.values, strict=True)
+        ]
+        require(not parts, f"The vocabulary has fields that the model lacks: {[name for (name,) in parts]}.")
+        self._tables = [tables[field.vocabulary] for field in layout.fields]
+
+    def encode(
+        self,
+        data: Data,
+        *,
+        labelled: bool = False,
+        encoding: str | None = None,
+        separator: str | None = None,
+        decimal: str | None = None,
+        time_format: str | None = None,
+        multi_valued: Sequence[str] = (),
+        advance: progress.Advance | None = None,
+    ) -> Iterator[Shard]:
+        """Every row of `data`, in order. `data` may also be one row as a dict, or a list of such.
+
+        With `labelled`, the shards also have labels, and weights and groups where the schema names them.
+        The other options describe these files, where they differ from the training files.
+        `advance` is called with shares of the input, which add up to 1.
+        """
+        schema, transforms = self.schema, self._transforms
+        if encoding or separator or decimal or time_format or multi_valued:
+            schema = self._adjusted(
+                DataOptions(
+                    encoding=encoding or schema.encoding,
+                    separator=separator or schema.separator,
+                    decimal=decimal,
+                    time_format=time_format,
+                    multi_valued=multi_valued,
+                )
+            )
+            transforms = [Transform(rule) for rule in schema.fields]
+        names = schema.columns(labelled=True) if labelled else self._columns
+        headerless = self._preset.headerless if self._preset else {}
+        form = TextFormat(schema.encoding, schema.separator, names, schema.label, headerless)
+        sources = [open_source(item, form, self._preset, training=False) for item in expand(data, self._preset)]
+        require(bool(sources), "No rows were given. Name a file, a folder or a table.")
+        for source in sources[1:]:  # refused now, and not after hours on the files before it
+            source.header.positions(names)
+        targets = Targets(schema) if labelled else None
+        for chunk in all_chunks(sources, names, lambda done: advance(done / len(sources)) if advance else None):
+            yield self._shard(chunk, transforms, targets)
+
+    def input_files(self, data: Data) -> list[Path]:
+        """Every file that `encode` would read."""
+        return files_behind(expand(data, self._preset), self._preset)
+
+    def _adjusted(self, options: DataOptions) -> Schema:
+        schema = self.schema
+        lists = Header("The model", [rule.column for rule in schema.fields if rule.multi_valued])
+        separators = list_separators(options, lists)
+        fields = tuple(
+            replace(
+                rule,
+                separator=separators.get(rule.column) or rule.separator,
+                decimal=options.decimal or rule.decimal,
+                time_format=options.time_format or rule.time_format,
+            )
+            for rule in schema.fields
+        )
+        return replace(
+            schema,
+            fields=fields,
+            weight_decimal=options.decimal or schema.weight_decimal,
+            encoding=options.encoding,
+            separator=options.separator,
+        )
+
+    def _shard(self, chunk: Chunk, transforms: Sequence[Transform], targets: Targets | None) -> Shard:
+        singles, lists = [], []
+        for transform, (table, known) in zip(transforms, self._tables, strict=True):
+            values, lengths = transform(chunk)
+            if lengths is None:
+                singles.append(table.find(values, known))
+            else:
+                lists.append(IdLists(np.concatenate([[0], lengths.cumsum()]), table.find(values, known)))
+        ids = np.array(singles, np.int32).reshape(len(singles), chunk.rows).T.copy()
+        if targets is None:
+            return Shard(ids, tuple(lists))
+        return Shard(ids, tuple(lists), targets.labels(chunk), targets.weights(chunk), targets.groups(chunk))
+
+
+def _lookup(entries: pl.DataFrame, name: str, start: int, size: int) -> tuple[ValueTable, np.ndarray]:
+    """A vocabulary's values, and the id of each."""
+    table, rows = ValueTable(), entries["row"].to_numpy().astype(np.int64)
+    table.add(Texts.from_series(entries["value"].cast(pl.String)))
+    require(
+        len(table) == len(rows) and bool(((rows >= 0) & (rows <= size)).all()),
+        f"The vocabulary of {name!r} repeats a value or does not fit the model, so the run is damaged.",
+    )
+    return table, (start + rows).astype(np.int32)

@@ -1,0 +1,126 @@
+"""Files and tables to an encoded dataset."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from effselect.dataset import Dataset
+from effselect.dataset.storage import open_dataset
+from effselect.errors import require
+from effselect.reading.building import Builder
+from effselect.reading.cache import Entry, Lease, file_digest, folder_digests, scratch
+from effselect.reading.delimited import TextFormat
+from effselect.reading.options import Data, DataOptions
+from effselect.reading.presets import PRESETS
+from effselect.reading.roles import log_roles
+from effselect.reading.schema import Schema
+from effselect.reading.sources import Input, files_behind, inputs_by_split, open_source
+
+logger = logging.getLogger(__name__)
+
+
+def read(data: Data, options: DataOptions) -> Dataset:
+    """Split, count and encode `data`. The result is memory-mapped from `dataset.folder`.
+
+    That folder also holds `schema.json` and `values.parquet`. It stays while any of the dataset's
+    arrays is in use, and for files it stays in the cache afterwards.
+    """
+    inputs = inputs_by_split(data, options)
+    if all(isinstance(item, Path) for own in inputs.values() for item in own):
+        dataset = _read_files(inputs, options)
+    else:
+        # Tables are known by what they were encoded to, which spares a pass over them.
+        lease = _build(inputs, options, "")
+        fingerprint = _digest(folder_digests(lease.folder), _settings(options))
+        dataset = replace(_open(lease), fingerprint=fingerprint)
+    sizes = (f"{len(split):,}" for split in (dataset.train, dataset.valid, dataset.test))
+    logger.info("Rows: %s for training, %s for validation and %s for testing.", *sizes)
+    return dataset
+
+
+def input_files(data: Data, options: DataOptions) -> list[Path]:
+    """Every file that `read` would read."""
+    inputs = [item for own in inputs_by_split(data, options).values() for item in own]
+    return files_behind(inputs, PRESETS.get(options.preset or ""))
+
+
+def _read_files(inputs: Mapping[str, Sequence[Input]], options: DataOptions) -> Dataset:
+    files = {split: files_behind(own, PRESETS.get(options.preset or "")) for split, own in inputs.items()}
+    states = {path: _state(path) for own in files.values() for path in own}
+    # The bytes themselves, since sizes and times can stay the same through a rewrite.
+    contents = {split: [(file_digest(path), path.suffix.lower()) for path in own] for split, own in files.items()}
+    fingerprint = _digest(contents, _settings(options))
+    entry = Entry(_digest(fingerprint, _reader_version()))
+    if entry.is_whole():
+        log_roles(Schema.load(entry.folder / "schema.json"))
+        logger.info("Reusing the encoded rows in %s.", entry.folder)
+    else:
+        built = _build(inputs, options, fingerprint)
+        try:
+            for path, state in states.items():
+                require(_state(path) == state, f"{path} changed while it was read. Try again once it is complete.")
+            entry.fill(built.folder)
+        finally:
+            built.release()
+    entry.trim_cache()
+    return _open(entry)
+
+
+def _build(inputs: Mapping[str, Sequence[Input]], options: DataOptions, fingerprint: str) -> Lease:
+    preset = PRESETS.get(options.preset or "")
+    label = options.label or (preset.labels[0] if preset else None)
+    expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
+    form = TextFormat(options.encoding, options.separator, expected, label, preset.headerless if preset else {})
+    sources = {split: [open_source(item, form, preset, training=True) for item in own] for split, own in inputs.items()}
+    builder = Builder(sources, options)
+    lease = scratch()
+    try:
+        builder.write(lease.folder, fingerprint)
+    except BaseException:
+        lease.release()
+        raise
+    return lease
+
+
+def _open(lease: Lease) -> Dataset:
+    dataset = open_dataset(lease.folder)
+    arrays = [dataset.occurrences, dataset.counts, dataset.hashes]
+    for split in (dataset.train, dataset.valid, dataset.test):
+        arrays += [shard.ids for shard in split.shards]
+    for array in arrays:
+        while isinstance(array.base, np.ndarray):  # views keep this one alive
+            array = array.base
+        lease.keep_while_alive(array)
+    return dataset
+
+
+def _settings(options: DataOptions) -> dict[str, object]:
+    names = (own.name for own in fields(options) if own.name not in ("valid", "test"))
+    return {name: getattr(options, name) for name in names} | {"version": _version("effselect")}
+
+
+@cache
+def _reader_version() -> list[str]:
+    """The code behind an entry, which can change without a new version number in a checkout."""
+    package = Path(__file__).parents[1]
+    code = sorted([*package.glob("reading/*.py"), *package.glob("dataset/*.py")])
+    return [*map(file_digest, code), *map(_version, ("numpy", "polars", "clevercsv"))]
+
+
+_version = cache(version)
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(*facts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())

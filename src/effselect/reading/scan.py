@@ -1,0 +1,143 @@
+"""The one pass over the input. It leaves each field on disk, as provisional numbers of its values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from effselect import progress
+from effselect.errors import InputError
+from effselect.reading.chunks import Chunk, Column, Source
+from effselect.reading.numbers import FORMS, parse_numbers
+from effselect.reading.quantiles import quantile_edges
+from effselect.reading.schema import BINNED, FieldRule, Schema
+from effselect.reading.sources import all_chunks
+from effselect.reading.spool import Spool
+from effselect.reading.targets import Targets
+from effselect.reading.times import times_in
+from effselect.reading.transforms import Transform, require_exact
+from effselect.reading.value_table import ValueTable
+
+BLOCK_ELEMENTS = 1 << 22
+MAX_NUMBERS_FOR_BINS = 1 << 21
+
+
+class ScannedField:
+    """One field's values in every row, as their numbers in its vocabulary's table."""
+
+    def __init__(self, rule: FieldRule, table: ValueTable, folder: Path, undecided: bool) -> None:
+        self.rule, self.table, self._undecided = rule, table, undecided
+        self._transform = Transform(rule)
+        folder.mkdir()
+        self.codes = Spool(folder / "codes", np.int32)
+        self.lengths = Spool(folder / "lengths", np.int32) if rule.multi_valued else None
+        self.objection: InputError | None = None
+        """Why an undecided column cannot be ids. It stands only if the training rows make it ids."""
+        self._from_floats = False
+        # Numbers wait as they are until the training rows, and so the bins, are known.
+        self.waits = rule.transform in BINNED and rule.edges is None
+        if self.waits:
+            self._numbers, self._forms = Spool(folder / "numbers", float), Spool(folder / "forms", np.uint8)
+
+    def add(self, chunk: Chunk) -> None:
+        name = self.rule.column
+        if self.waits and self.rule.transform == "bins":
+            numbers, forms, _ = parse_numbers(chunk.single(name), self.rule.decimal)
+            self._numbers.append(numbers)
+            self._forms.append(forms)
+        elif self.waits:
+            self._numbers.append(self._transform.numbers(chunk))
+        elif self._undecided:
+            column = chunk.single(name)
+            self._from_floats |= column.from_floats
+            self.codes.append(self.table.add(column.texts))
+            try:
+                require_exact(chunk, name)
+            except InputError as error:
+                self.objection = self.objection or error
+        else:
+            values, lengths = self._transform(chunk)
+            self.codes.append(self.table.add(values))
+            if self.lengths is not None and lengths is not None:
+                self.lengths.append(lengths)
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+        """Runs of rows, with their codes and, for lists, how many of those each row has."""
+        if self.lengths is None:
+            yield from ((rows, codes, None) for rows, codes in self.codes.blocks())
+            return
+        done = 0
+        for rows, lengths in self.lengths.blocks():
+            start, runs = rows.start, lengths.cumsum() // BLOCK_ELEMENTS
+            for part in np.split(lengths, 1 + np.flatnonzero(np.diff(runs))):
+                codes = self.codes.read(done, int(part.sum()))
+                yield slice(start, start + len(part)), codes, part
+                start, done = start + len(part), done + len(codes)
+
+    def number_forms(self, chosen: np.ndarray | None = None) -> np.ndarray:
+        """Of a field that waits, how many cells of each form the chosen rows hold; by default, all rows."""
+        parts = (forms if chosen is None else forms[chosen[rows]] for rows, forms in self._forms.blocks())
+        return sum((np.bincount(part, minlength=FORMS) for part in parts), np.zeros(FORMS, np.int64))
+
+    def text_forms(self, occurrences: np.ndarray) -> np.ndarray:
+        """The same for a field of ids, given how often each value occurs."""
+        forms = parse_numbers(Column(self.table.texts, from_floats=self._from_floats), ".")[1]
+        return np.bincount(forms, occurrences, FORMS).astype(np.int64)
+
+    def learn_bins(self, training: np.ndarray, bins: int) -> None:
+        """Fit bins to the training rows' numbers, and put every row into its bin."""
+        step, seen, sample = -(-np.count_nonzero(training) // MAX_NUMBERS_FOR_BINS), 0, []
+        for rows, numbers in self._numbers.blocks():
+            own = numbers[training[rows]]
+            sample.append(own[-seen % step :: step].copy())
+            seen += len(own)
+        self.rule = replace(self.rule, edges=quantile_edges(np.concatenate(sample), bins))
+        transform = Transform(self.rule)
+        for _, numbers in self._numbers.blocks():
+            self.codes.append(self.table.add(transform.binned(numbers)))
+        self._numbers.remove()
+
+
+class Scan:
+    """All rows of DATA, then those given for validation, then those given for testing."""
+
+    def __init__(
+        self, sources: Mapping[str, Sequence[Source]], schema: Schema, undecided: set[str], folder: Path
+    ) -> None:
+        tables = {name: ValueTable() for name in schema.vocabularies}
+        self.fields = [
+            ScannedField(rule, tables[rule.vocabulary], folder / str(number), rule.column in undecided)
+            for number, rule in enumerate(schema.fields)
+        ]
+        self.weights = Spool(folder / "weights", np.float32) if schema.weight else None
+        self.groups = Spool(folder / "groups", np.int32) if schema.group else None
+        self.times = Spool(folder / "times", float)
+        self.rows = dict.fromkeys(sources, 0)
+        labels, targets = Spool(folder / "labels", np.uint8), Targets(schema)
+        with progress.task("Reading", sum(map(len, sources.values()))) as advance:
+            for split, own in sources.items():
+                time = schema.time if split == "train" and schema.split == "time" else None
+                names = list(dict.fromkeys([*schema.columns(labelled=True), *([time] if time else [])]))
+                for chunk in all_chunks(own, names, advance):
+                    self.rows[split] += chunk.rows
+                    labels.append(targets.labels(chunk))
+                    for spool, found in (
+                        (self.weights, targets.weights(chunk)),
+                        (self.groups, targets.groups(chunk)),
+                    ):
+                        if spool is not None and found is not None:
+                            spool.append(found)
+                    if time:
+                        self.times.append(_required_times(chunk, time, schema.time_format))
+                    for field in self.fields:
+                        field.add(chunk)
+        self.labels = labels.read(0, len(labels))
+
+
+def _required_times(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:
+    times = times_in(chunk, name, time_format)
+    if len(missing := np.flatnonzero(~np.isfinite(times))):
+        problem = "so the row has no place in time. Remove such rows, or give --split random."
+        raise chunk.refusal(name, int(missing[0]), problem)
+    return times

@@ -1,0 +1,46 @@
+"""Arrays that grow on disk. They are written with write(), so that a full disk is an OSError."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import DTypeLike
+
+BLOCK_ROWS = 1 << 18
+
+
+class Spool:
+    """A .npy file that is appended to. It is opened for each access, as there may be thousands."""
+
+    def __init__(self, path: Path, dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> None:
+        self._path, self._dtype, self._row_shape, self._rows = path, np.dtype(dtype), row_shape, 0
+        path.touch()
+        self._start = self.finish()
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def append(self, rows: np.ndarray) -> None:
+        with self._path.open("ab") as file:
+            file.write(np.ascontiguousarray(rows, self._dtype).reshape(-1).data)
+        self._rows += len(rows)
+
+    def finish(self) -> int:
+        """Write the number of rows into the header, and return its length, which NumPy keeps constant."""
+        shape = (self._rows, *self._row_shape)
+        with self._path.open("r+b") as file:
+            npy.write_array_header_1_0(file, {"descr": self._dtype.str, "fortran_order": False, "shape": shape})
+            return file.tell()
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """Some entries of a flat array."""
+        return np.fromfile(self._path, self._dtype, count, offset=self._start + start * self._dtype.itemsize)
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(0, self._rows, BLOCK_ROWS):
+            block = self.read(start, BLOCK_ROWS)
+            yield slice(start, start + len(block)), block
+
+    def remove(self) -> None:
+        self._path.unlink()

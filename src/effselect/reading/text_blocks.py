@@ -1,0 +1,75 @@
+"""A file, compressed or not and in any encoding, as blocks of text."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import webencodings
+
+from effselect.errors import InputError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+LINE_BREAK = re.compile(r"\r\n|\r|\n")
+DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".zst": zstd.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+
+
+class Block(NamedTuple):
+    text: str
+    final: bool
+    progress: float
+
+
+class UndecodableError(Exception):
+    """Bytes that are not in the encoding. The caller knows how many lines came before the block."""
+
+    def __init__(self, cause: UnicodeDecodeError) -> None:
+        self._cause = cause
+
+    def refusal(self, path: Path, line: int, unfinished: str = "") -> InputError:
+        """`unfinished` is the text between the start of `line` and the block."""
+        cause = self._cause
+        before = unfinished + cause.object[: cause.start].decode(cause.encoding, "replace")
+        return InputError(
+            f"{path}, line {line + len(LINE_BREAK.findall(before))}: the byte "
+            f"0x{cause.object[cause.start]:02x} does not fit the file's encoding. "
+            "Name the right one, as in --encoding cp1252."
+        )
+
+
+def text_blocks(path: Path, encoding: str, block_bytes: int) -> Iterator[Block]:
+    """A byte-order mark overrules `encoding`. The last block is marked, and may be empty."""
+    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")
+    decompressed = DECOMPRESSORS.get(path.suffix.lower(), lambda file: file)
+    size, done = max(1, path.stat().st_size), 0
+    with path.open("rb") as stored, decompressed(stored) as file:
+        while True:
+            try:
+                block = file.read(block_bytes)
+                final = len(block) < block_bytes
+                text = decoder.decode(block, final)
+            except UnicodeDecodeError as error:
+                raise UndecodableError(error) from None
+            except (EOFError, OSError, UnicodeError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
+                raise InputError(
+                    f"{path} is cut off or damaged after byte {done:,} of its text ({error}). Copy it again."
+                ) from None
+            done += len(block)
+            yield Block(text, final, stored.tell() / size)
+            if final:
+                return
