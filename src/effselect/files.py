@@ -16,11 +16,16 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Wait until the file is on disk, so that a power cut cannot leave its name without its content."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def save_tensors(path: Path, tensors: dict[str, "Tensor"], note: str = "") -> None:

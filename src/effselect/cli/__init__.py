@@ -1,0 +1,29 @@
+"""The command line."""
+
+import errno
+import sys
+
+from effselect.cli.commands import app
+from effselect.errors import EffselectError
+
+SYSTEM_FAILURE = 1
+
+
+def main() -> None:
+    try:
+        app(prog_name="effselect")
+    except EffselectError as error:
+        _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("Out of memory. Raise --min-count, or lower --dim or --batch-size.", SYSTEM_FAILURE)
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+        remedy = "Free some disk space, then" if is_full else "Once that is mended,"
+        _fail(f"{error}. Nothing was replaced. {remedy} repeat the command to go on.", SYSTEM_FAILURE)
+
+
+def _fail(message: str, status: int) -> None:
+    from effselect.cli.display import printable
+
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

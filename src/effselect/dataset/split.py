@@ -58,6 +58,17 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def single_ids(self, single_fields: int) -> np.ndarray:
+        """`[rows, single-valued fields]`; these come first in `ids`."""
+        return self.ids[: len(self) * single_fields].reshape(len(self), single_fields)
+
+    def list_ids(self, field: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A multi-valued field's ids, with the row of each and its share of that row's list."""
+        assert self.cells is not None
+        assert self.shares is not None
+        own = self.cells % self.fields == field
+        return self.ids[own], (self.cells[own] // self.fields).astype(np.int32), self.shares[own]
+
     def per_occurrence(self, per_row: np.ndarray) -> np.ndarray:
         """Repeat one number per row for each id in that row."""
         return np.repeat(per_row, self.fields) if self.cells is None else per_row[self.cells // self.fields]

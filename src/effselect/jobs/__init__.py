@@ -1,0 +1,1 @@
+"""Whole jobs: each chains the stages and publishes one folder."""

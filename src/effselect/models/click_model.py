@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from effselect.dataset import Batch, Layout
+from effselect.dataset import Batch, Dataset, Layout, Plan
 from effselect.errors import look_up
 from effselect.models.dcn import DCN
 from effselect.models.masknet import MaskNet
 from effselect.models.options import ModelOptions
+from effselect.models.pairs import FieldPairs
 
 # Each is built from (fields, dim, hidden), and maps [batch, fields, dim] to [batch] logits.
 BACKBONES: dict[str, Callable[[int, int, Sequence[int]], nn.Module]] = {
     "dcn": DCN,
     "masknet": MaskNet,
+    "field-pairs": FieldPairs,
 }
 INITIAL_SPREAD = 0.01
 
@@ -33,9 +35,7 @@ class ClickModel(nn.Module):
             torch.default_generator.manual_seed(seed)
             # The backbone comes first, so that tables of any size get the same one from a seed.
             self.backbone = build(len(layout.fields), options.dim, options.hidden)
-            self.register_buffer(
-                "table", torch.empty(layout.table_rows, options.dim).normal_(0, INITIAL_SPREAD)
-            )
+            self.register_buffer("table", torch.empty(layout.table_rows, options.dim).normal_(0, INITIAL_SPREAD))
 
     @property
     def parameter_count(self) -> int:
@@ -60,6 +60,16 @@ class ClickModel(nn.Module):
             return gradients
         return gradients[self.tensor(batch.cells)] * self.tensor(batch.shares)[:, None]
 
+    def pruned(self, plan: Plan, dataset: Dataset) -> "ClickModel":
+        """A copy with the plan's table. A row that values now share starts at their mean, by count."""
+        smaller = ClickModel(plan.layout, self.options).to(self.table.device)
+        smaller.backbone.load_state_dict(self.backbone.state_dict())
+        remap, shares = plan.remap(dataset.hashes), dataset.counts + 1e-3
+        shares /= np.bincount(remap, shares)[remap]
+        weighted = self.table * self.tensor(shares.astype(np.float32))[:, None]
+        smaller.table.copy_(sum_by_place(weighted, remap, len(smaller.table)))
+        return smaller
+
     def tensor(self, array: np.ndarray | None) -> Tensor:
         """The array on this model's device."""
         return torch.as_tensor(array, device=self.table.device)
@@ -71,3 +81,14 @@ def gather_rows(table: Tensor, ids: np.ndarray) -> Tensor:
         return table.index_select(0, torch.as_tensor(ids, device=table.device))
     # Twice as fast as index_select for rows this short.
     return torch.from_numpy(table.numpy().take(ids, axis=0))
+
+
+def sum_by_place(values: Tensor, places: np.ndarray, count: int) -> Tensor:
+    """`[count, dim]`: the sum of the rows of `values` at each place, in a repeatable order."""
+    sums, index = (
+        values.new_zeros(count, values.shape[1]),
+        torch.as_tensor(places, device=values.device).long(),
+    )
+    if values.is_cpu:
+        return sums.scatter_add_(0, index[:, None].expand_as(values), values)
+    return sums.index_put_((index,), values, accumulate=True)

@@ -19,6 +19,11 @@ class Dense(nn.Linear):
     at half speed on AMD processors, so large products are written as 1x1 convolutions.
     """
 
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        # PyTorch's default shrinks the signal with each layer, which costs a DCN much of its first epoch.
+        nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
+
     def forward(self, inputs: Tensor) -> Tensor:
         if not self._is_faster_as_convolution(inputs):
             return super().forward(inputs)

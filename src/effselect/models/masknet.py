@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from effselect.models.layers import Dense, Head, Rectifier
 
+# Large, so that a rare value's short vector is not stretched to the length of a well-known one's.
+FIELD_NORM_EPSILON = 0.1
+
 
 class FieldNorm(nn.Module):
     """A layer norm for each field's vector."""
@@ -18,7 +21,7 @@ class FieldNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(fields, dim))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        normalised = nn.functional.layer_norm(vectors, vectors.shape[-1:])
+        normalised = nn.functional.layer_norm(vectors, vectors.shape[-1:], eps=FIELD_NORM_EPSILON)
         return torch.addcmul(self.bias, normalised, self.weight)
 
 
@@ -28,9 +31,7 @@ class MaskBlock(nn.Module):
     def __init__(self, embedding_width: int, width: int, next_width: int) -> None:
         super().__init__()
         self.mask = nn.Sequential(Dense(embedding_width, width), Rectifier(), Dense(width, width))
-        self.hidden = nn.Sequential(
-            Dense(width, next_width, bias=False), nn.LayerNorm(next_width), Rectifier()
-        )
+        self.hidden = nn.Sequential(Dense(width, next_width, bias=False), nn.LayerNorm(next_width), Rectifier())
 
     def forward(self, x0: Tensor, state: Tensor) -> Tensor:
         return self.hidden(self.mask(x0) * state)

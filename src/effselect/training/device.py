@@ -24,9 +24,7 @@ class Device:
     def choose(cls, name: str = "auto", precision: str = "auto") -> Self:
         """By default CUDA where there is one, and bf16 where the hardware has it: emulated, it is slower."""
         place = _find(name)
-        return cls(
-            place, look_up({"auto": _has_bf16(place), "bf16": True, "fp32": False}, precision, "precision")
-        )
+        return cls(place, look_up({"auto": _has_bf16(place), "bf16": True, "fp32": False}, precision, "precision"))
 
     @property
     def pass_rows(self) -> int:

@@ -1,11 +1,11 @@
 """Running a model over rows without training it."""
 
-from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from effselect.dataset import Split
+from effselect.dataset import Batch, Split
 from effselect.errors import DivergedError
 from effselect.models.click_model import ClickModel
 from effselect.training.device import Device
@@ -13,25 +13,25 @@ from effselect.training.metrics import Outcomes
 from effselect.training.workers import Workers
 
 
-def predict_logits(
-    model: ClickModel, split: Split, device: Device, workers: Workers, *, rough: bool = False
-) -> np.ndarray:
-    """One logit per row, in fp32 throughout unless `rough` allows the device's faster precision."""
-
-    def predict(rows: np.ndarray) -> np.ndarray:
-        with torch.no_grad(), device.autocast() if rough else nullcontext():
-            return model(split.batch(rows)).cpu().numpy()
-
-    logits = np.concatenate(list(workers.map(predict, split.ordered_rows(device.pass_rows))))
+def batch_logits(model: ClickModel, batch: Batch, device: Device) -> np.ndarray:
+    with torch.no_grad(), device.autocast():
+        logits = model(batch).cpu().numpy()
     if not np.isfinite(logits).all():
         raise DivergedError(
-            "The model's predictions are not finite: training diverged. Lower --learning-rate."
+            "Training diverged: the loss is not finite. Lower --learning-rate, or try --precision fp32."
         )
     return logits
 
 
+def split_logits(model: ClickModel, split: Split, device: Device, workers: Workers) -> np.ndarray:
+    parts = workers.map(
+        lambda rows: batch_logits(model, split.batch(rows), device), split.ordered_rows(device.pass_rows)
+    )
+    return np.concatenate(list(parts))
+
+
 def evaluate(model: ClickModel, split: Split, device: Device, *, rough: bool = False) -> Outcomes:
+    """In fp32, as a stored run predicts, unless `rough` allows the device's faster precision."""
     with device.workers() as workers:
-        return Outcomes(
-            predict_logits(model, split, device, workers, rough=rough), split.labels, split.weights
-        )
+        logits = split_logits(model, split, device if rough else replace(device, bf16=False), workers)
+    return Outcomes(logits, split.labels, split.weights)

@@ -1,6 +1,7 @@
 """The validation curve of a training, and when to stop it."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 PATIENCE_CHECKS = 2
 MIN_GAIN = 2e-4
@@ -31,6 +32,10 @@ class History:
     seconds: float = 0.0
     """Time spent on training steps, without validation."""
 
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls([Check(**check) for check in stored["checks"]], stored["rows"], stored["seconds"])
+
     @property
     def best(self) -> Check:
         return max(self.checks, key=lambda check: check.quality)
@@ -39,12 +44,12 @@ class History:
     def rows_per_second(self) -> float:
         return self.rows / self.seconds
 
-    def has_converged(self, constant_logloss: float, *, from_scratch: bool) -> bool:
+    def has_converged(self, constant_logloss: float) -> bool:
         """Whether the latest checks gained nothing. `constant_logloss` is that of predicting the base rate."""
         earlier = self.checks[:-PATIENCE_CHECKS]
         if not earlier:
             return False
         has_signal = self.best.logloss < (1 - SIGNAL_SHARE) * constant_logloss
-        if from_scratch and self.checks[-1].step < (MIN_STEPS if has_signal else MIN_STEPS_WITHOUT_SIGNAL):
+        if self.checks[-1].step < (MIN_STEPS if has_signal else MIN_STEPS_WITHOUT_SIGNAL):
             return False
         return self.best.quality < max(check.quality for check in earlier) + MIN_GAIN

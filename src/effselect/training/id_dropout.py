@@ -8,7 +8,7 @@ import numpy as np
 
 from effselect.dataset import Dataset
 
-MIN_PROBABILITY = 0.02
+MIN_PROBABILITY = 0.01
 _LEVELS = 2**16
 
 

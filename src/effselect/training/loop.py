@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from effselect import progress
 from effselect.dataset import Dataset
 from effselect.models.click_model import ClickModel
 from effselect.training.device import Device
-from effselect.training.evaluation import predict_logits
+from effselect.training.evaluation import split_logits
 from effselect.training.history import Check, History
 from effselect.training.id_dropout import IdDropout
 from effselect.training.metrics import Outcomes, constant_logloss
@@ -28,6 +29,18 @@ TABLE_EPSILON = 0.05
 MIN_PASS_ROWS = 256
 SNAPSHOTS_PER_CHECK = 8
 LARGE_DATA_ROWS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The default trains a new model. The rest is for going on from trained weights."""
+
+    pace: float = 1.0
+    """Multiplies the learning rates and the weight decay."""
+    steps: float = math.inf
+    """Stop at the first validation after this many."""
+    early_stopping: bool = True
+    """Without it, the last weights are kept and the validation rows decide nothing."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,7 @@ def train(
     device: Device,
     *,
     seed: int = 0,
-    from_scratch: bool = True,
+    schedule: Schedule | None = None,
     hooks: Hooks | None = None,
     checkpoint: Path | None = None,
     description: str = "Training",
@@ -58,10 +71,9 @@ def train(
 
     With `checkpoint`, each epoch is saved there, and a training that finds the file goes on from it.
     """
+    schedule = schedule or Schedule()
     with device.workers() as workers:
-        loop = _Loop(
-            model.to(device.place), dataset, options, device, hooks or Hooks(), from_scratch, workers
-        )
+        loop = _Loop(model.to(device.place), dataset, options, device, workers, schedule, hooks or Hooks())
         state = loop.state
         if checkpoint and checkpoint.exists():
             state.load(checkpoint)
@@ -72,7 +84,7 @@ def train(
             state.epoch += 1
             if checkpoint and state.epoch < options.epochs:
                 state.save(checkpoint)
-    model.load_state_dict(state.best)
+    model.load_state_dict(state.best if schedule.early_stopping else state.average.state_dict())
     return state.history
 
 
@@ -83,16 +95,16 @@ class _Loop:
         dataset: Dataset,
         options: TrainingOptions,
         device: Device,
-        hooks: Hooks,
-        from_scratch: bool,
         workers: Workers,
+        schedule: Schedule,
+        hooks: Hooks,
     ) -> None:
-        self.workers = workers
         self.train, self.valid = dataset.train, dataset.valid
-        self.options, self.device, self.hooks, self.from_scratch = options, device, hooks, from_scratch
+        self.device, self.workers, self.schedule, self.hooks = device, workers, schedule, hooks
         rows = len(self.train)
         self.batch_size = min(options.batch_size_for(rows), rows)
-        self.learning_rate = options.learning_rate_for(rows)
+        self.learning_rate = options.learning_rate_for(rows) * schedule.pace
+        self.weight_decay = options.weight_decay_for(rows) * schedule.pace
         self.steps_per_epoch = -(-rows // self.batch_size)
         self.checks_per_epoch = 4 if rows >= LARGE_DATA_ROWS else 2
         mean_weight = 1.0 if self.train.weights is None else float(self.train.weights.mean(dtype=float))
@@ -102,24 +114,28 @@ class _Loop:
         self.state = TrainingState(model, TABLE_EPSILON / self.batch_size)
 
     def run_epoch(self, random: np.random.Generator, advance: progress.Advance) -> bool:
-        """Whether training has converged."""
+        """Whether training is over."""
         state = self.state
         snapshots = min(SNAPSHOTS_PER_CHECK * self.checks_per_epoch, self.steps_per_epoch)
         started = time.perf_counter()
         for done, rows in enumerate(self.train.shuffled_rows(self.batch_size, random), 1):
             self._step(rows, random)
             if self._ends_a_part(done, snapshots):
-                state.snapshot(self.options.weight_decay / snapshots)
+                state.snapshot(self.weight_decay / snapshots)
             state.history.rows += len(rows)
             advance(len(rows))
             if self._ends_a_part(done, self.checks_per_epoch):
                 self.device.wait()
                 state.history.seconds += time.perf_counter() - started
                 self._validate()
-                if state.history.has_converged(self.constant_logloss, from_scratch=self.from_scratch):
+                if self._should_stop():
                     return True
                 started = time.perf_counter()
         return False
+
+    def _should_stop(self) -> bool:
+        converged = self.schedule.early_stopping and self.state.history.has_converged(self.constant_logloss)
+        return converged or self.state.step >= self.schedule.steps
 
     def _ends_a_part(self, steps: int, parts: int) -> bool:
         return steps * parts // self.steps_per_epoch > (steps - 1) * parts // self.steps_per_epoch
@@ -133,9 +149,7 @@ class _Loop:
         parts = list(self.workers.map(lambda work: self._gradients(*work), passes))
         if self.hooks.penalty:
             parts.append(
-                Gradients(
-                    torch.autograd.grad(self.hooks.penalty(), self.state.weights, materialize_grads=True)
-                )
+                Gradients(torch.autograd.grad(self.hooks.penalty(), self.state.weights, materialize_grads=True))
             )
         self.state.update(parts, self.learning_rate, self.workers)
 
@@ -158,7 +172,7 @@ class _Loop:
 
     def _validate(self) -> None:
         state = self.state
-        logits = predict_logits(state.average, self.valid, self.device, self.workers, rough=True)
+        logits = split_logits(state.average, self.valid, self.device, self.workers)
         if self.hooks.offsets:
             logits += self.hooks.offsets[1]
         outcomes = Outcomes(logits, self.valid.labels, self.valid.weights)

@@ -19,6 +19,10 @@ class Outcomes:
         positive = self.labels == 1
         return float(np.average(self.placements()[positive], weights=self.row_weights()[positive]))
 
+    def auc_error(self) -> float:
+        """The AUC's standard error."""
+        return _mean_placement(self.placements(), self).error
+
     def logloss(self) -> float:
         return float(np.average(self.losses(), weights=self.weights))
 
@@ -46,9 +50,7 @@ class Outcomes:
         logits, weights, positive = self.logits[order], self.row_weights()[order], self.labels[order] == 1
         new_group = np.append(True, groups[order][1:] != groups[order][:-1])
         level_starts = np.flatnonzero(new_group | np.append(True, logits[1:] != logits[:-1]))
-        negatives, positives = (
-            np.add.reduceat(weights * side, level_starts) for side in (~positive, positive)
-        )
+        negatives, positives = (np.add.reduceat(weights * side, level_starts) for side in (~positive, positive))
         group = np.cumsum(new_group[level_starts]) - 1
         group_negatives, group_positives = np.bincount(group, negatives), np.bincount(group, positives)
         in_earlier_groups = (np.cumsum(group_negatives) - group_negatives)[group]
@@ -57,9 +59,7 @@ class Outcomes:
         mixed = pairs > 0
         if not mixed.any():
             return None
-        return float(
-            np.average(correct[mixed] / pairs[mixed], weights=(group_negatives + group_positives)[mixed])
-        )
+        return float(np.average(correct[mixed] / pairs[mixed], weights=(group_negatives + group_positives)[mixed]))
 
     def calibration(self) -> float:
         """Predicted clicks over observed clicks; 1 is ideal."""
@@ -88,12 +88,7 @@ class Estimate:
 
 def auc_drop(reference: Outcomes, other: Outcomes) -> Estimate:
     """How much lower `other`'s AUC is on the same rows. The error covers the choice of rows only."""
-    differences, weights = reference.placements() - other.placements(), reference.row_weights()
-    positives, negatives = (
-        _weighted_mean(differences[side], weights[side])
-        for side in (reference.labels == 1, reference.labels == 0)
-    )
-    return Estimate(positives.value, float(np.hypot(positives.error, negatives.error)))
+    return _mean_placement(reference.placements() - other.placements(), reference)
 
 
 def logloss_rise(reference: Outcomes, other: Outcomes) -> Estimate:
@@ -114,3 +109,11 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> Estimate:
     mean = np.average(values, weights=weights)
     return Estimate(float(mean), float(np.sqrt(np.square(weights * (values - mean)).sum()) / weights.sum()))
+
+
+def _mean_placement(placements: np.ndarray, rows: Outcomes) -> Estimate:
+    weights = rows.row_weights()
+    positives, negatives = (
+        _weighted_mean(placements[side], weights[side]) for side in (rows.labels == 1, rows.labels == 0)
+    )
+    return Estimate(positives.value, float(np.hypot(positives.error, negatives.error)))

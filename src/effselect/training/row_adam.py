@@ -33,9 +33,7 @@ class RowAdam:
         # Both moments of a row lie together, so that one fetch from memory brings them.
         self.moments = table.new_zeros(len(table), 2, table.shape[1])
 
-    def step(
-        self, gradients: Sequence[RowGradients], learning_rate: float, number: int, workers: Workers
-    ) -> None:
+    def step(self, gradients: Sequence[RowGradients], learning_rate: float, number: int, workers: Workers) -> None:
         """Update the rows that have gradients. Steps are numbered from 1."""
         size = learning_rate * (1 - BETAS[1] ** number) ** 0.5 / (1 - BETAS[0] ** number)
         if self.table.is_cpu:
@@ -69,13 +67,11 @@ class RowAdam:
                 start += len(part)
             _update_rows(table, moments, distinct, sums, size, self.epsilon, axes)
 
-        list(workers.map(update, range(owners)) if owners > 1 else map(update, [0]))
+        workers.run(update, range(owners))
 
     def _step_with_tensors(self, gradients: Sequence[RowGradients], size: float) -> None:
         """A repeated id writes the same result again, so the host never waits for a count of distinct ids."""
-        ids = torch.as_tensor(
-            np.concatenate([part.ids for part in gradients]), device=self.table.device
-        ).long()
+        ids = torch.as_tensor(np.concatenate([part.ids for part in gradients]), device=self.table.device).long()
         # Unlike index_add_, this is deterministic on CUDA.
         self._dense_sums.index_put_((ids,), torch.cat([part.values for part in gradients]), accumulate=True)
         sums, touched = self._dense_sums[ids], self.moments[ids]

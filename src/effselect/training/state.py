@@ -75,9 +75,7 @@ class TrainingState:
         self.model.table.mul_(math.exp(-decay))
         self.snapshots += 1
         share = AVERAGING_POWER / (self.snapshots + AVERAGING_POWER - 1)
-        for mean, weights in zip(
-            self.average.state_dict().values(), self.model.state_dict().values(), strict=True
-        ):
+        for mean, weights in zip(self.average.state_dict().values(), self.model.state_dict().values(), strict=True):
             mean.lerp_(weights, share)
 
     def record(self, check: Check) -> None:
@@ -97,9 +95,7 @@ class TrainingState:
             tensor.copy_(tensors[name])
         stored = json.loads(note)
         self.epoch, self.step, self.snapshots = stored["epoch"], stored["step"], stored["snapshots"]
-        self.history = History(
-            [Check(**check) for check in stored["checks"]], stored["rows"], stored["seconds"]
-        )
+        self.history = History.from_dict(stored)
 
     def _tensors(self) -> dict[str, Tensor]:
         groups = {
@@ -113,6 +109,4 @@ class TrainingState:
                 *self._adam_steps,
             ],
         }
-        return {
-            f"{group}.{n}": tensor for group, tensors in groups.items() for n, tensor in enumerate(tensors)
-        }
+        return {f"{group}.{n}": tensor for group, tensors in groups.items() for n, tensor in enumerate(tensors)}

@@ -4,7 +4,7 @@ Splitting every small operation across cores, as PyTorch does, leaves all but on
 matrix products, and moves activations from cache to cache. Giving each core its own rows does neither.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +35,10 @@ class Workers:
         while running:
             yield running.pop(0).result()
             running += [self.pool.submit(work, item) for item in islice(waiting, 1)]
+
+    def run(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+        """Do the work for its effects. A lone item is not worth handing to a thread."""
+        list(self.map(work, items) if len(items) > 1 else map(work, items))
 
 
 @contextmanager

@@ -1,0 +1,3 @@
+from effselect.cli import main
+
+main()

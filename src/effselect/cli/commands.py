@@ -1,0 +1,126 @@
+"""The commands. Each imports its job only when it runs."""
+
+from typing import Annotated, Any
+
+import typer
+
+import effselect
+from effselect.cli.flags import with_flags
+from effselect.errors import require
+
+app = typer.Typer(
+    help="Find the feature values that a click model needs, and ship the smaller vocabulary and model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[
+    list[str] | None, typer.Argument(metavar="DATA...", help="Files, folders or globs.", show_default=False)
+]
+RunFolder = Annotated[str | None, typer.Argument(metavar="RUN", help="A folder that select wrote.", show_default=False)]
+Config = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A TOML file of options. Flags override it.", show_default=False),
+]
+Options = dict[str, Any]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"effselect {version('effselect')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="RUN", help="Where to write.")] = "demo-run",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another run there.")] = False,
+) -> None:
+    """Run the whole job on generated clicks."""
+    from effselect.cli import display
+    from effselect.jobs.demo import demo
+
+    with display.live():
+        run = demo(out, overwrite=overwrite)
+    display.print_run(run)
+
+
+@app.command()
+@with_flags
+def select(data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Choose the values worth a row, and train a model on them."""
+    from effselect.cli import display
+
+    options = _completed("select", options, config, data=data or None)
+    with display.live():
+        run = effselect.select(**options)
+    display.print_run(run)
+
+
+@app.command()
+@with_flags
+def compare(data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Measure methods and budgets against each other, on the same splits."""
+    from effselect.cli import display
+
+    options = _completed("compare", options, config, data=data or None)
+    with display.live():
+        comparison = effselect.compare(**options)
+    display.print_comparison(comparison)
+
+
+@app.command()
+@with_flags
+def predict(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Write the probability of a click for each row."""
+    _write_rows("predict", _completed("predict", options, config, run=run, data=data or None))
+
+
+@app.command()
+@with_flags
+def encode(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Write each value's row in the kept vocabulary."""
+    _write_rows("encode", _completed("encode", options, config, run=run, data=data or None))
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove all that no running job uses.")] = False,
+) -> None:
+    """Show where encoded rows are kept, and how much they take."""
+    from effselect.reading.cache import cache_bytes, cache_folder, cache_limit, clear_cache
+    from effselect.runs.summary import size_text
+
+    if clear:
+        print(f"Removed {size_text(clear_cache())}.")
+    print(f"{cache_folder()} holds {size_text(cache_bytes())} of at most {size_text(cache_limit())}.")
+
+
+def _completed(command: str, flags: Options, config: str | None, **arguments: Any) -> Options:
+    from effselect.jobs.config import with_config
+
+    options = with_config(command, flags | arguments, config)
+    for name in (*arguments, "out"):
+        shown = "--out" if name == "out" else name.upper()
+        require(name in options, f"{shown} is missing. See effselect {command} --help.")
+    return options
+
+
+def _write_rows(command: str, options: Options) -> None:
+    from effselect.cli import display
+
+    data, out = options.pop("data"), options.pop("out")
+    with display.live():
+        run = effselect.load(options.pop("run"), device=options.pop("device", "auto"))
+        rows = (run.write_predictions if command == "predict" else run.write_encoded)(data, out, **options)
+    print(f"Wrote {rows:,} rows to {out}.")

@@ -1,0 +1,123 @@
+"""Notes, progress bars and closing summaries."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+
+from effselect import progress
+from effselect.runs.summary import STAGES, caveats, size_text
+
+if TYPE_CHECKING:
+    from effselect.runs.run import Comparison, Result, Run
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that a name from the data cannot drive the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def _console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class _Notes(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            self.console.print(f"Warning: {text}", style="yellow")
+        else:
+            self.console.print(text)
+
+
+@contextmanager
+def live() -> Iterator[None]:
+    """Show the library's notes and progress on standard error."""
+    console = _console(stderr=True)
+    bars = Progress(
+        *Progress.get_default_columns(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+    )
+
+    @contextmanager
+    def task(description: str, total: float | None) -> Iterator[progress.Advance]:
+        bar = bars.add_task(printable(description).replace("[", r"\["), total=total)
+        try:
+            yield lambda amount: bars.advance(bar, amount)
+        finally:
+            bars.remove_task(bar)
+
+    logger, notes = logging.getLogger("effselect"), _Notes(console)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notes)
+    try:
+        with bars, progress.shown_by(task):
+            yield
+    except KeyboardInterrupt:
+        console.print("Interrupted. Nothing was replaced; the same command goes on from here.")
+        raise
+    finally:
+        logger.removeHandler(notes)
+
+
+def print_run(run: "Run") -> None:
+    record = run.record
+    values, sizes, metrics = record["values"], record["bytes"], record["metrics"]
+    table = _table("", "Full", "Selected")
+    table.add_row("Values", f"{values['candidates']:,}", f"{values['kept']:,}")
+    for name in sizes["full"]:
+        table.add_row(name.capitalize(), size_text(sizes["full"][name]), size_text(sizes["selected"][name]))
+    for name, title in (
+        ("auc", "Test AUC"),
+        ("logloss", "Test logloss"),
+        ("group_auc", "Test AUC per group"),
+    ):
+        figures = [metrics.get(model, {}).get("test", {}).get(name) for model in ("full", "selected")]
+        if figures[1] is not None:
+            table.add_row(title, *("-" if figure is None else f"{figure:.4f}" for figure in figures))
+    _print_result(run, table)
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    record = comparison.record
+    gaps = {(gap["method"], gap["model"], gap["keep"]): gap for gap in record["differences"] if gap["other"] == "full"}
+    table = _table("Method", "Model", "Keep", "Rows", "AUC", "Against full")
+    for mean in record["means"]:
+        cell, against_full = (mean["method"], mean["model"], mean["keep"]), ""
+        if gap := gaps.get(cell):
+            against_full = f"{gap['auc']:+.4f}" + ("" if gap["auc_margin"] is None else f" +/- {gap['auc_margin']:.4f}")
+        table.add_row(*cell, f"{mean['values']:,.0f}", f"{mean['auc']:.4f}", against_full)
+    _print_result(comparison, table)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=None, pad_edge=False)
+    for heading in others:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _print_result(result: "Result", table: Table) -> None:
+    record, console = result.record, _console()
+    stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record["seconds"].items())
+    console.print()
+    console.print(record["summary"], style="bold")
+    console.print(table)
+    for line in (
+        *caveats(record),
+        f"Took {sum(record['seconds'].values()):.1f} s: {stages}.",
+        f"Report: {result.report}",
+    ):
+        console.print(printable(line))

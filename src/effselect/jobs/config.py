@@ -1,0 +1,69 @@
+"""Options in a TOML file."""
+
+import glob
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from effselect.errors import InputError, require
+from effselect.jobs.options import Option, checked, options_of
+from effselect.reading.options import as_sources
+
+ARGUMENTS = {"data": Option("sources", "", "")}
+
+
+def with_config(command: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """A command's options, checked. Those given directly win over the file's."""
+    known = options_of(command) | ARGUMENTS
+    if command in ("predict", "encode"):
+        known["run"] = Option("place", "", "")
+    return (_read(Path(config), known) if config else {}) | checked(given, known)
+
+
+def write_config(path: Path, command: str, options: Mapping[str, Any]) -> None:
+    """Write the file that repeats a job from any folder. Tables in memory are left for the caller to give."""
+    known, entries = options_of(command) | ARGUMENTS, {}
+    for name, value in options.items():
+        if known[name].kind == "sources":
+            sources = as_sources(value)
+            is_files = sources and all(isinstance(source, str) for source in sources)
+            value = [_source_from(Path.cwd(), source) for source in sources] if is_files else None
+        if value not in (None, []):
+            entries[name.replace("_", "-")] = value
+    heading = f"# effselect {command} --config {path.name} [--out ANOTHER_FOLDER]\n"
+    path.write_text(heading + tomli_w.dumps(entries), encoding="utf-8")
+
+
+def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:
+    try:
+        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        stored = {name.replace("-", "_"): value for name, value in entries.items()}
+        require(len(stored) == len(entries), "An option is given twice, with '-' and with '_'. Remove one.")
+        if "no_retrain" in stored:
+            stored["retrain"] = not checked({"retrain": stored.pop("no_retrain")}, known)["retrain"]
+        options = checked(stored, known)
+        folder = path.absolute().parent
+        for name, value in options.items():
+            if known[name].kind == "place":
+                options[name] = str(folder / Path(value).expanduser())
+            elif known[name].kind == "sources":
+                sources = as_sources(value)
+                require(all(isinstance(source, str) for source in sources), f"{name} takes paths, not {value!r}.")
+                options[name] = [_source_from(folder, source) for source in sources]
+        return options
+    except OSError as error:
+        raise InputError(f"--config {path} cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
+    except ValueError as error:
+        raise InputError(f"--config {path} is not TOML in UTF-8: {error}.") from None
+
+
+def _source_from(folder: Path, source: str) -> str:
+    """An absolute path or glob. In a glob, brackets in the folder's own name must not become a pattern."""
+    path = Path(source).expanduser()
+    return str(folder / path if (folder / path).exists() else Path(glob.escape(str(folder))) / path)

@@ -1,0 +1,153 @@
+"""Every option by name, for the command line, TOML files and Python alike."""
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from effselect.errors import InputError, look_up
+
+Kind = Literal["text", "integer", "number", "switch", "amount", "place", "sources", "texts", "list", "widths"]
+
+
+class Option(NamedTuple):
+    kind: Kind
+    """A `list` is split at commas on the command line; `texts` never are."""
+    metavar: str
+    help: str
+
+
+FILES = {
+    "multi_valued": Option("texts", "COL[=SEP]", "A column of lists; for text, with what separates the elements."),
+    "encoding": Option("text", "NAME", "The encoding of text files. Default: utf-8."),
+    "separator": Option("text", "CHAR", "The separator of text files, where it is not recognised."),
+    "decimal": Option("text", "MARK", "'.' or ',', where the numbers leave it open."),
+    "time_format": Option("text", "PATTERN", "Such as %d/%m/%Y, where the dates leave it open."),
+}
+DATA = {
+    "label": Option("text", "COL", "The column that says whether the row was clicked."),
+    "preset": Option("text", "NAME", "A known layout: criteo, avazu, ipinyou, ali-ccp or ml-1m."),
+    "valid": Option("sources", "PATH", "Validation rows. Default: 10% of DATA."),
+    "test": Option("sources", "PATH", "Test rows. Default: 10% of DATA."),
+    "time": Option("text", "COL", "Split by this column's order."),
+    "split": Option("text", "HOW", "random or time. Default: time where there is a date column."),
+    "ignore": Option("list", "COLS", "Columns to leave out."),
+    "numeric": Option("list", "COLS", "Columns to cut into quantile bins."),
+    "categorical": Option("list", "COLS", "Columns to take as ids."),
+    "shared": Option("texts", "COL+COL", "Columns with one vocabulary."),
+    "min_count": Option("integer", "N", "A candidate is seen this often in training. Default: 2."),
+    "bins": Option("integer", "N", "The most bins per numeric column. Default: 32."),
+    "weight": Option("text", "COL", "Each row's weight."),
+    "group": Option("text", "COL", "Also report AUC within each value of this column."),
+    "allow_leak": Option("list", "COLS", "Columns that may predict the label almost perfectly."),
+} | FILES
+DEVICE = {"device": Option("text", "NAME", "cpu, cuda or cuda:N. Default: CUDA where there is one.")}
+TRAINING = {
+    "dim": Option("integer", "N", "The embedding size. Default: 8."),
+    "hidden": Option("widths", "N,N", "The hidden layers' widths. Default: 400,400,400."),
+    "batch_size": Option("integer", "N", "Default: follows the number of rows."),
+    "epochs": Option("integer", "N", "A maximum. Default: 40."),
+    "learning_rate": Option("number", "RATE", "Default: follows the batch size."),
+    "weight_decay": Option("number", "RATE", "How fast embeddings shrink, per epoch. Default: 2 to 0.7 by size."),
+    "id_dropout": Option("number", "N", "A value seen N times is trained as OOV half the time. Default: 5."),
+    "seed": Option("integer", "N", "Fixes the split and the weights. Default: 0."),
+    "precision": Option("text", "NAME", "bf16 or fp32. Default: bf16 where the hardware has it."),
+} | DEVICE
+PAPER = {
+    "warmup_share": Option("number", "SHARE", "Of the training batches. Default: 0.05, and at least 10,000 rows."),
+    "warmup_error": Option("number", "EPS", "Take the share from the paper's bound for this deviation."),
+    "points": Option("integer", "N", "Points on the path. Default: 5."),
+    "rule": Option("text", "NAME", "right, midpoint or taylor. Default: right."),
+    "absolute": Option("text", "OF", "value, coordinate or none. Default: value."),
+}
+OUT = {
+    "out": Option("place", "PATH", "Where to write."),
+    "overwrite": Option("switch", "", "Replace another run at --out, once the new one is whole."),
+}
+KEEPING = {
+    "always_keep": Option("texts", "FIELD[=VALUE]", "A value, or a whole field, that is never dropped."),
+    "min_per_field": Option("integer", "N", "Keep at least this many values of each field."),
+    "show_values": Option("switch", "", "List values in the report. They can be personal."),
+}
+SELECTING = {
+    "keep": Option("amount", "K", "A share (10%), a count (5000) or a size (20MB). Default: search for it."),
+    "max_auc_drop": Option("number", "D", "The AUC that may be lost. Default: 0.001, or no gate with --keep."),
+    "method": Option("text", "NAME", "gain, effselect, frequency and others. Default: gain."),
+    "model": Option("text", "NAME", "dcn, masknet or field-pairs. Default: dcn."),
+    "retrain": Option("switch", "", "With --no-retrain, write the vocabulary and no model."),
+    "refit": Option("switch", "", "At the end, train further on all rows, test rows too."),
+} | KEEPING
+COMPARING = {
+    "methods": Option("list", "M,M", "The methods to compare. The full model is always included."),
+    "keep": Option("list", "K,K", "The budgets."),
+    "models": Option("list", "M,M", "The backbones. Default: dcn."),
+    "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 5."),
+}
+
+# Each command's options, under the headings of its help.
+COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
+    "select": {"Selection": OUT | SELECTING, "Data": DATA, "Training": TRAINING, "The paper's method": PAPER},
+    "compare": {
+        "Comparison": OUT | COMPARING,
+        "Data": DATA,
+        "Training": TRAINING,
+        "The paper's method": PAPER,
+    },
+    "predict": {"Output": {"out": OUT["out"]} | DEVICE, "Files": FILES},
+    "encode": {"Output": {"out": OUT["out"]}, "Files": FILES},
+}
+
+
+def options_of(command: str) -> dict[str, Option]:
+    return {name: option for group in COMMANDS[command].values() for name, option in group.items()}
+
+
+def checked(given: Mapping[str, Any], known: Mapping[str, Option]) -> dict[str, Any]:
+    """The options that are set, each in its one plain form. Unknown names and wrong types are refused."""
+    options = {}
+    for name, value in given.items():
+        kind = look_up(known, name, "option").kind
+        if value is not None:
+            try:
+                options[name] = _plain(value, kind)
+            except (TypeError, ValueError):
+                raise InputError(f"--{name.replace('_', '-')} takes {_EXPECTED[kind]}, not {value!r}.") from None
+    return options
+
+
+_EXPECTED = {
+    "text": "a text",
+    "integer": "a whole number",
+    "number": "a number",
+    "switch": "true or false",
+    "amount": "a share, a count or a size",
+    "place": "a path",
+    "texts": "a list of texts",
+    "list": "a list of texts",
+    "widths": "whole numbers such as 400,400,400",
+}
+_TYPES: dict[str, tuple[Any, Any]] = {
+    "text": (str | numbers.Integral, str),
+    "integer": (numbers.Integral, int),
+    "number": (numbers.Real, float),
+    "switch": (bool, bool),
+    "amount": (str | numbers.Real, str),
+    "place": (str | os.PathLike, os.fspath),
+}
+
+
+def _plain(value: Any, kind: Kind) -> Any:
+    if kind == "sources":
+        return value
+    if kind == "widths":
+        return [int(_plain(width, "text")) for width in (value.split(",") if isinstance(value, str) else _items(value))]
+    if kind in ("texts", "list"):
+        return [_plain(item, "amount") for item in _items(value)]
+    accepted, convert = _TYPES[kind]
+    if not isinstance(value, accepted) or isinstance(value, bool) != (kind == "switch"):
+        raise TypeError
+    return convert(value)
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]

@@ -1,0 +1,204 @@
+"""`select`: from a click log to a smaller vocabulary and model."""
+
+import logging
+import os
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from effselect.dataset import Dataset, Plan
+from effselect.errors import GateError, require
+from effselect.files import save_tensors
+from effselect.jobs import measuring
+from effselect.jobs.config import with_config
+from effselect.jobs.settings import Settings, in_folder, picked, versions
+from effselect.reading.options import Data
+from effselect.reading.read import input_files, read
+from effselect.runs import record as names
+from effselect.runs.record import Record, seal
+from effselect.runs.report.selection import write_selection_report
+from effselect.runs.run import Run
+from effselect.runs.summary import selection_sentence
+from effselect.runs.values import named_ids, scores_table, vocabulary_table
+from effselect.runs.workspace import Workspace, claim
+from effselect.scoring.methods import score
+from effselect.selection.budget import Budget
+from effselect.selection.gate import Gate
+from effselect.selection.options import SelectionOptions
+from effselect.selection.ranking import Ranking
+from effselect.selection.search import smallest_passing
+from effselect.selection.verdict import Verdict
+from effselect.training.loop import Schedule
+from effselect.training.metrics import auc_drop
+from effselect.training.trainer import Trained, Trainer
+
+logger = logging.getLogger(__name__)
+
+REFIT_EPOCHS = 1
+REFIT = Schedule(pace=0.3, early_stopping=False)
+
+
+def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Run:
+    """Choose the values worth a row, train a model on them, and return the run.
+
+    `data` is files, folders or globs, or a pandas, Polars or Arrow table. The options are the command
+    line's, with `_` for `-` and `retrain=False` for `--no-retrain`; an unknown one is refused.
+    Without `out`, the run lies in a temporary folder until `Run.save` copies it.
+    """
+    options = with_config("select", options | {"data": data}, config)
+    settings, selection = Settings.of(options), picked(SelectionOptions, options)
+    recorded = settings.recorded(**asdict(selection), show_values=options.get("show_values", False))
+
+    def run_at(out: Path) -> Run:
+        inputs = input_files(settings.sources, settings.data)
+        with claim(out, recorded, inputs, overwrite=settings.overwrite) as workspace:
+            with workspace.stage("read"):
+                dataset = read(settings.sources, settings.data)
+            if workspace.holds(dataset.fingerprint):
+                logger.info("%s already holds this run.", out)
+            else:
+                workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions()})
+                _Job(dataset, settings, selection, workspace).run()
+            return Run(workspace.out, device=settings.device)
+
+    return in_folder(options.get("out"), run_at)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    ranking: Ranking
+    plan: Plan
+    selected: Trained | None = None
+    full: Trained | None = None
+    gate: Record | None = None
+
+
+class _Job:
+    def __init__(self, dataset: Dataset, settings: Settings, selection: SelectionOptions, workspace: Workspace) -> None:
+        require_candidates(dataset)
+        self.dataset, self.settings, self.selection, self.workspace = dataset, settings, selection, workspace
+        self.trainer = settings.trainer(workspace.stages)
+        self.always_kept = named_ids(dataset, selection.always_keep)
+        # How many values are required does not depend on their scores, so a budget is refused before any work.
+        by_count = Ranking.by_count(dataset, self.always_kept, selection.min_per_field)
+        self.fewest_rows, self.budget_rows = int(by_count.required.sum()), None
+        if selection.keep is not None:
+            self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, settings.model.dim)
+            by_count.require_room(self.budget_rows)
+
+    def run(self) -> None:
+        tolerance = self.selection.tolerance
+        choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
+        with self.workspace.stage("evaluate"):
+            figures = self._measure(choice)
+        selected = choice.selected
+        if selected and self.selection.refit:
+            with self.workspace.stage("refit"):
+                selected = self._refit(selected, choice.plan)
+        self._publish(choice, selected, figures)
+
+    def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
+        scores = score(dataset, self.settings.scoring, trainer)
+        return Ranking(dataset, scores, self.always_kept, self.selection.min_per_field, trainer)
+
+    def _by_budget(self) -> _Choice:
+        assert self.budget_rows is not None
+        with self.workspace.stage("score"):
+            ranking = self._rank(self.dataset, self.trainer)
+            plan = ranking.plan(self.budget_rows)
+        if not self.selection.retrain:
+            return _Choice(ranking, plan)
+        with self.workspace.stage("retrain"):
+            return _Choice(ranking, plan, self.trainer.fit(plan.apply(self.dataset), "smaller model"))
+
+    def _by_gate(self, tolerance: float) -> _Choice:
+        gate = Gate(self.dataset, self.trainer, self._rank, tolerance)
+        with self.workspace.stage("score"):
+            ranking = gate.final.ranking
+        with self.workspace.stage("full"):
+            full = gate.final.full
+        with self.workspace.stage("search"):
+            if self.budget_rows is None:
+                verdict = smallest_passing(gate.judge, self.dataset.candidates, max(self.fewest_rows, 1))
+            else:
+                verdict = gate.judge(self.budget_rows)
+        if not verdict.passed:
+            raise GateError(
+                f"--keep {self.selection.keep} misses the gate, and nothing was written: {verdict}. "
+                "Keep more, raise --max-auc-drop, or leave --keep out to search for a size."
+            )
+        with self.workspace.stage("retrain"):
+            selected = gate.final.shrunk(verdict.rows)
+        figures = _verdict_figures(verdict) | {
+            "cross_fitted": gate.cross_fitted,
+            "trials": [_verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
+        }
+        return _Choice(ranking, ranking.plan(verdict.rows), selected, full, figures)
+
+    def _measure(self, choice: _Choice) -> Record:
+        device = self.trainer.device
+        figures: Record = {"fields": measuring.field_figures(self.dataset, choice.plan), "metrics": {}}
+        if choice.selected:
+            metrics, history = figures["metrics"], choice.selected.history
+            metrics["selected"], test = measuring.held_out(choice.selected, choice.plan.apply(self.dataset), device)
+            figures["training"] = {
+                "device": str(device.place),
+                "precision": "bf16" if device.bf16 else "fp32",
+                "rows_per_second": history.rows_per_second,
+                "best_epoch": history.best.epoch,
+                "curve": [asdict(check) for check in history.checks],
+            }
+            if choice.full:
+                metrics["full"], full_test = measuring.held_out(choice.full, self.dataset, device)
+                figures["test_auc_drop"] = asdict(auc_drop(full_test, test))
+        return figures
+
+    def _refit(self, selected: Trained, plan: Plan) -> Trained:
+        smaller = plan.apply(self.dataset)
+        everything = smaller.with_training_rows(smaller.train.joined(smaller.valid).joined(smaller.test))
+        trainer = replace(self.trainer, options=replace(self.trainer.options, epochs=REFIT_EPOCHS))
+        return trainer.fit(everything, "final model", start=selected.model, schedule=REFIT)
+
+    def _publish(self, choice: _Choice, selected: Trained | None, figures: Record) -> None:
+        dataset, workspace, plan = self.dataset, self.workspace, choice.plan
+        assert dataset.folder is not None
+        with workspace.publishing(dataset.fingerprint) as draft:
+            with workspace.stage("write"):
+                scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
+                scores.write_parquet(draft / names.SCORES)
+                vocabulary_table(scores).write_parquet(draft / names.VOCABULARY)
+                shutil.copyfile(dataset.folder / names.SCHEMA, draft / names.SCHEMA)
+                if selected:
+                    save_tensors(draft / names.MODEL, selected.model.state_dict())
+            backbone = selected.model.parameter_count - selected.model.table.numel() if selected else None
+            record = {
+                "kind": "select",
+                "settings": workspace.settings,
+                "versions": versions(),
+                "fingerprint": dataset.fingerprint,
+                **measuring.split_sizes(dataset),
+                **measuring.table_sizes(plan, scores, self.settings.model.dim, backbone),
+                **figures,
+                "gate": choice.gate,
+                "seconds": workspace.seconds,
+                "layout": asdict(plan.layout),
+            }
+            record["summary"] = selection_sentence(record)
+            write_selection_report(draft / names.REPORT, record, scores if workspace.settings["show_values"] else None)
+            self.settings.write_config(draft, "select", workspace.settings, workspace.out)
+            seal(draft, record)
+
+
+def require_candidates(dataset: Dataset) -> None:
+    require(
+        dataset.candidates > 0,
+        "No value occurs --min-count times in the training rows, so there is nothing to select. "
+        "Give more rows, or lower --min-count.",
+    )
+
+
+def _verdict_figures(verdict: Verdict) -> Record:
+    return asdict(verdict) | {"passed": verdict.passed, "confidence": verdict.confidence}

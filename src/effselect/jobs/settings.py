@@ -1,0 +1,96 @@
+"""A job's options, sorted by the stage that uses them."""
+
+import json
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from effselect.errors import look_up, require
+from effselect.jobs.config import write_config
+from effselect.models.click_model import BACKBONES
+from effselect.models.options import ModelOptions
+from effselect.reading.options import Data, DataOptions, as_sources
+from effselect.runs.record import CONFIG, Record
+from effselect.runs.run import Result
+from effselect.scoring.methods import METHODS
+from effselect.scoring.options import ScoringOptions
+from effselect.training.device import Device
+from effselect.training.options import TrainingOptions
+from effselect.training.trainer import Trainer
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Result)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every job that trains is given."""
+
+    sources: Data
+    data: DataOptions
+    model: ModelOptions
+    training: TrainingOptions
+    scoring: ScoringOptions
+    device: str
+    precision: str
+    overwrite: bool
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Refuses what it can before any data is read."""
+        require(len(as_sources(options.get("data"))) > 0, "No data was given. Name files, folders or globs.")
+        settings = cls(
+            options["data"],
+            picked(DataOptions, options),
+            picked(ModelOptions, options),
+            picked(TrainingOptions, options),
+            picked(ScoringOptions, options),
+            options.get("device", "auto"),
+            options.get("precision", "auto"),
+            options.get("overwrite", False),
+        )
+        look_up(BACKBONES, settings.model.model, "model")
+        look_up(METHODS, settings.scoring.method, "method")
+        require(settings.data.seed < 2**32, f"--seed is {settings.data.seed}; give a number below 2^32.")
+        settings.trainer(None)
+        return settings
+
+    def trainer(self, folder: Path | None) -> Trainer:
+        return Trainer(self.model, self.training, Device.choose(self.device, self.precision), self.data.seed, folder)
+
+    def recorded(self, **own: Any) -> Record:
+        """The options as `run.json` holds them. The data is not among them: its fingerprint stands for it."""
+        data = {
+            field.name: getattr(self.data, field.name)
+            for field in fields(self.data)
+            if field.name not in ("valid", "test")
+        }
+        shared = data | asdict(self.model) | asdict(self.training) | asdict(self.scoring)
+        return json.loads(json.dumps(shared | {"device": self.device, "precision": self.precision} | own))
+
+    def write_config(self, folder: Path, command: str, recorded: Record, out: Path) -> None:
+        places = {"data": self.sources, "valid": self.data.valid, "test": self.data.test, "out": str(out)}
+        write_config(folder / CONFIG, command, places | recorded)
+
+
+def picked(kind: type[T], options: Mapping[str, Any]) -> T:
+    """A dataclass from those options that it has fields for."""
+    return kind(**{name: options[name] for name in vars(kind)["__dataclass_fields__"] if name in options})
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("effselect", "torch", "numpy", "polars", "numba")}
+
+
+def in_folder(out: str | None, job: Callable[[Path], R]) -> R:
+    """Run the job at `out`, or in a temporary folder that lasts as long as its result."""
+    if out is not None:
+        require(bool(out.strip()), "--out is empty. Name a folder.")
+        return job(Path(out))
+    temporary = tempfile.TemporaryDirectory(prefix="effselect-")
+    result = job(Path(temporary.name, "run"))
+    result.temporary = temporary
+    return result

@@ -1,0 +1,68 @@
+"""Writing one row per input row, in constant memory."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from effselect.errors import require
+from effselect.files import replacing
+
+logger = logging.getLogger(__name__)
+
+SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_rows(path: Path, frames: Iterable[pl.DataFrame], protected: Sequence[Path]) -> int:
+    """Write the frames as one table, in the format that the name asks for. Returns the number of rows."""
+    path, suffix = path.expanduser(), path.suffix.lower()
+    require(
+        suffix in (*SEPARATORS, ".parquet") and not path.is_dir(),
+        f"--out {path} must be a file whose name ends in .csv, .tsv or .parquet.",
+    )
+    require(
+        not (path.exists() and any(other.exists() and path.samefile(other) for other in protected)),
+        f"--out {path} is an input or part of the run, and is never overwritten. Name another file.",
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path.resolve()) as partial:
+        return (
+            _write_parquet(partial, frames)
+            if suffix == ".parquet"
+            else _write_text(partial, frames, SEPARATORS[suffix])
+        )
+
+
+def _write_text(path: Path, frames: Iterable[pl.DataFrame], separator: str) -> int:
+    rows = 0
+    with path.open("wb") as file:
+        for frame in frames:
+            flat = frame.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(" "))
+            if not rows:
+                flat.columns = [_inert(name) for name in flat.columns]
+            file.write(flat.write_csv(separator=separator, include_header=not rows).encode())
+            rows += len(frame)
+    return rows
+
+
+def _write_parquet(path: Path, frames: Iterable[pl.DataFrame]) -> int:
+    # Polars cannot append to a Parquet file, but it streams many files into one.
+    with tempfile.TemporaryDirectory(prefix=".effselect-", dir=path.parent) as folder:
+        parts: list[Path] = []
+        rows = 0
+        for frame in frames:
+            parts.append(Path(folder, f"{len(parts)}.parquet"))
+            frame.write_parquet(parts[-1], compression="lz4", statistics=False)
+            rows += len(frame)
+        pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(path)
+    return rows
+
+
+def _inert(name: str) -> str:
+    if not name.startswith(FORMULA_STARTS):
+        return name
+    logger.warning("The header of %r gets a leading apostrophe, so that no spreadsheet runs it as a formula.", name)
+    return f"'{name}"

@@ -1,0 +1,76 @@
+"""`run.json`: what a run did, and the checksums that tie its files together."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from effselect.errors import InputError, require
+
+FORMAT = 1
+RECORD = "run.json"
+SCHEMA = "schema.json"
+VOCABULARY = "vocabulary.parquet"
+SCORES = "scores.parquet"
+MODEL = "model.safetensors"
+RESULTS = "results.csv"
+REPORT = "report.html"
+CONFIG = "effselect.toml"
+# People move the report and edit the options; nothing is computed from either.
+UNCHECKED_FILES = (REPORT, CONFIG)
+OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, RESULTS, *UNCHECKED_FILES)
+
+Record = dict[str, Any]
+
+
+class NewerFormatError(InputError):
+    """The run was written by a later release."""
+
+
+def seal(folder: Path, record: Record) -> None:
+    """Write `run.json`, once the folder's other files are complete."""
+    files = {path.name: _digest(path) for path in sorted(folder.iterdir()) if path.name not in UNCHECKED_FILES}
+    sealed = {"format": FORMAT, **record, "files": files}
+    text = json.dumps(sealed | {"checksum": _checksum(sealed)}, indent=1, allow_nan=False)
+    (folder / RECORD).write_text(text + "\n", encoding="utf-8")
+
+
+def read_record(folder: Path) -> Record:
+    """The record of a run whose files are all there and all as they were written."""
+    path = folder / RECORD
+    require(path.is_file(), f"{folder} is not a run: it has no {RECORD}. Name the folder that --out was given.")
+    remedy = "Restore the run from a copy, or make it again with --overwrite."
+    try:
+        record = json.loads(path.read_bytes())
+        is_newer = record["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or is not a record of effselect's. {remedy}") from None
+    if is_newer:
+        raise NewerFormatError(
+            f"{path} has format {record['format']}, and this version reads up to {FORMAT}. Upgrade effselect."
+        )
+    require(record.pop("checksum", None) == _checksum(record), f"{path} was changed or is damaged. {remedy}")
+    for name, digest in record["files"].items():
+        require(name in OWN_FILES and (folder / name).is_file(), f"{folder / name} is missing. {remedy}")
+        require(
+            _digest(folder / name) == digest,
+            f"{folder / name} is damaged or comes from another run. {remedy}",
+        )
+    return record
+
+
+def resembles_a_run(folder: Path) -> bool:
+    """Whether effselect wrote this folder, whatever has befallen it since."""
+    try:
+        return {"format", "kind", "settings"} <= json.loads((folder / RECORD).read_bytes()).keys()
+    except (OSError, ValueError, AttributeError):
+        return (folder / CONFIG).is_file() and (folder / REPORT).is_file()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum(record: Record) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()

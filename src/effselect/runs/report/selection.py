@@ -1,0 +1,68 @@
+"""The report of `select`."""
+
+from pathlib import Path
+
+import polars as pl
+
+from effselect.runs.record import Record
+from effselect.runs.report.page import (
+    COLOURS,
+    INTERVAL_ERRORS,
+    Chart,
+    calibration_chart,
+    level,
+    render,
+    series,
+    size_chart,
+)
+
+LISTED_VALUES = 25
+
+
+def write_selection_report(path: Path, record: Record, scores: pl.DataFrame | None) -> None:
+    """The page names values only where `scores` is given."""
+    charts = {}
+    if metrics := record["metrics"]:
+        curves = {name: splits["test"]["calibration_curve"] for name, splits in metrics.items()}
+        charts = {
+            "size": _gate_chart(record) if record["gate"] else _test_chart(record),
+            "calibration": calibration_chart(curves),
+        }
+    values = None
+    if scores is not None:
+        values = {
+            title: scores.lazy()
+            .filter(pl.col("kept") == kept)
+            .sort(by, descending=True)
+            .head(LISTED_VALUES)
+            .collect()
+            .to_dicts()
+            for title, kept, by in (
+                ("Best kept values", True, "score"),
+                ("Most frequent dropped values", False, "count"),
+            )
+        }
+    render(path, "selection.html", record, {"charts": charts, "values": values, "errors": INTERVAL_ERRORS})
+
+
+def _gate_chart(record: Record) -> Chart:
+    gate, candidates = record["gate"], record["values"]["candidates"]
+
+    def point(trial: Record) -> tuple[float, float, float]:
+        drop = trial["auc_drop"]
+        return max(trial["rows"], 1), -drop["value"], INTERVAL_ERRORS * drop["error"]
+
+    smallest, limit = point(gate["trials"][0])[0], -gate["max_auc_drop"]
+    traces = [
+        series("sizes tried", COLOURS[0], [point(trial) for trial in gate["trials"]]),
+        series("chosen", COLOURS[1], [point(gate)], "markers"),
+        level("full model", ((smallest, 0), (candidates, 0)), "solid"),
+        level("limit", ((smallest, limit), (candidates, limit)), "dash"),
+    ]
+    return size_chart(traces, "AUC minus the full model's")
+
+
+def _test_chart(record: Record) -> Chart:
+    test, rows = record["metrics"]["selected"]["test"], record["values"]["kept"] + record["values"]["hashed"]
+    point = (max(rows, 1), test["auc"], INTERVAL_ERRORS * test["auc_error"])
+    return size_chart([series("selected", COLOURS[0], [point], "markers")], "Test AUC")

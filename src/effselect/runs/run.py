@@ -1,0 +1,176 @@
+"""A finished run, and what can be done with it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+import polars as pl
+
+from effselect import progress
+from effselect.dataset import Batch, Layout, Split
+from effselect.errors import require
+from effselect.reading.encoder import Encoder
+from effselect.reading.options import Data
+from effselect.reading.schema import Schema
+from effselect.runs.coverage import Coverage
+from effselect.runs.outputs import write_rows
+from effselect.runs.record import MODEL, OWN_FILES, REPORT, RESULTS, SCHEMA, SCORES, VOCABULARY, read_record
+from effselect.runs.workspace import claim
+
+if TYPE_CHECKING:
+    from effselect.runs.predictor import Predictor
+
+Place = str | os.PathLike[str]
+BATCH_ROWS = 2048
+
+
+class FileOptions(TypedDict, total=False):
+    """How the given files are written, where that differs from the training files."""
+
+    encoding: str | None
+    separator: str | None
+    decimal: str | None
+    time_format: str | None
+    multi_valued: Sequence[str]
+
+
+class Result:
+    """A folder that a job wrote, checked whole."""
+
+    def __init__(self, path: Place, kind: str) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.record = read_record(self.path)
+        """The content of `run.json`."""
+        found = self.record["kind"]
+        require(found == kind, f"{self.path} was written by {found}. Name a folder written by {kind}.")
+        self.temporary: tempfile.TemporaryDirectory[str] | None = None
+        """Where no `out` was given, the folder lives only as long as this."""
+
+    @property
+    def report(self) -> Path:
+        return self.path / REPORT
+
+    def save(self, path: Place, *, overwrite: bool = False) -> None:
+        """Copy the folder to `path`, under the same rules as `--out`."""
+        with claim(Path(path), self.record["settings"], [], overwrite=overwrite) as workspace:
+            if not workspace.holds(self.record["fingerprint"]):
+                with workspace.publishing(self.record["fingerprint"]) as draft:
+                    for name in OWN_FILES:
+                        if (self.path / name).exists():
+                            shutil.copy(self.path / name, draft)
+
+
+class Comparison(Result):
+    def __init__(self, path: Place) -> None:
+        super().__init__(path, "compare")
+
+    @cached_property
+    def results(self) -> pl.DataFrame:
+        """One row per trained model."""
+        return pl.read_csv(self.path / RESULTS, schema_overrides={"keep": pl.String}, glob=False)
+
+
+class Run(Result):
+    """What predicting needs is read at once, so that replacing the folder later cannot mix two runs."""
+
+    def __init__(self, path: Place, *, device: str = "auto") -> None:
+        super().__init__(path, "select")
+        self.layout = Layout.from_dict(self.record["layout"])
+        self.schema = Schema.load(self.path / SCHEMA)
+        self.vocabulary = pl.read_parquet(self.path / VOCABULARY, glob=False)
+        """The kept values: `field`, `value`, `row`."""
+        self._weights = (self.path / MODEL).read_bytes() if MODEL in self.record["files"] else None
+        self._device = device
+
+    def __repr__(self) -> str:
+        return f"<Run at {self.path}: {self.record['summary']}>"
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self.record["metrics"]
+
+    @cached_property
+    def scores(self) -> pl.DataFrame:
+        """Every candidate: `field`, `value`, `count`, `score`, `kept`."""
+        return pl.read_parquet(self.path / SCORES, glob=False)
+
+    def predict(self, data: Data, **options: Unpack[FileOptions]) -> np.ndarray:
+        """The probability of a click for each row of files, a table, or one row as a dict."""
+        return np.concatenate([np.empty(0), *self._probabilities(data, options)])
+
+    def encode(self, data: Data, **options: Unpack[FileOptions]) -> pl.DataFrame:
+        """A column per field, holding each value's row in its vocabulary."""
+        return pl.concat(self._encoded(data, options))
+
+    def write_predictions(self, data: Data, out: Place, **options: Unpack[FileOptions]) -> int:
+        """Stream `predict` to a CSV, TSV or Parquet file, and return the number of rows."""
+        frames = (pl.DataFrame({"probability": part}) for part in self._probabilities(data, options))
+        return write_rows(Path(out), frames, self._protected(data))
+
+    def write_encoded(self, data: Data, out: Place, **options: Unpack[FileOptions]) -> int:
+        """Stream `encode` to a CSV, TSV or Parquet file, and return the number of rows."""
+        return write_rows(Path(out), self._encoded(data, options), self._protected(data))
+
+    @cached_property
+    def predictor(self) -> "Predictor":
+        # Imported here so that encoding, which needs no model, does not wait for PyTorch.
+        from effselect.runs.predictor import Predictor
+
+        require(
+            self._weights is not None,
+            f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
+        )
+        assert self._weights is not None
+        predictor = Predictor(self.layout, self.record["settings"], self._weights, self._device)
+        self._weights = None
+        return predictor
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.schema, self.layout, self.vocabulary)
+
+    @cached_property
+    def _known_ids(self) -> np.ndarray:
+        return self.layout.value_mask()
+
+    def _protected(self, data: Data) -> list[Path]:
+        return [*self._encoder.input_files(data), *(self.path / name for name in OWN_FILES)]
+
+    def _batches(self, data: Data, options: FileOptions, description: str) -> Iterator[list[Batch]]:
+        """The batches of each piece of the input."""
+        coverage = Coverage(self.layout, self._known_ids)
+        with progress.task(description, 1) as advance:
+            for shard in self._encoder.encode(data, advance=advance, **options):
+                batches = list(Split(self.layout, (shard,)).batches(BATCH_ROWS))
+                for batch in batches:
+                    coverage.add(batch)
+                yield batches
+        coverage.warn_of_jumps([field["valid_oov_share"] for field in self.record["fields"]])
+
+    def _probabilities(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
+        return map(self.predictor.probabilities, self._batches(data, options, "Predicting"))
+
+    def _encoded(self, data: Data, options: FileOptions) -> Iterator[pl.DataFrame]:
+        for batches in self._batches(data, options, "Encoding"):
+            yield pl.concat(_rows_frame(batch, self.layout) for batch in batches)
+
+
+def _rows_frame(batch: Batch, layout: Layout) -> pl.DataFrame:
+    starts = layout.starts[layout.field_vocabularies].astype(np.int32)
+    singles = batch.single_ids(len(layout.single_fields)) - starts[layout.single_fields]
+    columns = {field: pl.Series(rows) for field, rows in zip(layout.single_fields, singles.T, strict=True)}
+    for field in layout.list_fields:
+        ids, rows, _ = batch.list_ids(field)
+        elements = pl.DataFrame({"row": rows, "id": ids - starts[field]})
+        columns[field] = elements.group_by("row", maintain_order=True).agg("id")["id"]
+    return pl.DataFrame({field.name: columns[number] for number, field in enumerate(layout.fields)})
+
+
+def load(path: Place, *, device: str = "auto") -> Run:
+    """Open the run that `select` wrote at `path`."""
+    return Run(path, device=device)

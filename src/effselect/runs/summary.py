@@ -1,0 +1,87 @@
+"""What a job found, in words."""
+
+from effselect.runs.record import Record
+
+# Below this many rows of a class, an AUC's interval is wider than any gap between good methods.
+FEW_POSITIVES = 100
+STAGES = {
+    "read": "Reading",
+    "score": "Scoring",
+    "full": "Training the full model",
+    "search": "Judging sizes",
+    "retrain": "Retraining",
+    "train": "Training",
+    "refit": "Refitting",
+    "evaluate": "Measuring",
+    "write": "Writing",
+}
+
+
+def size_text(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def share_text(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def selection_sentence(record: Record) -> str:
+    values, metrics = record["values"], record["metrics"]
+    kept = f"Kept {values['kept']:,} of {values['candidates']:,} values ({share_text(values['kept'] / values['candidates'])})"
+    if values["hashed"]:
+        kept += f" and {values['hashed']:,} hashed rows"
+    if "selected" not in metrics:
+        return f"{kept}; no model was trained, so what that costs is unmeasured."
+    auc = metrics["selected"]["test"]["auc"]
+    if "full" not in metrics:
+        return f"{kept}, with a test AUC of {auc:.4f}; no full model was trained to compare with."
+    if values["kept"] == values["candidates"]:
+        reason = "" if record["settings"]["keep"] else ", since no smaller table passed the gate"
+        return f"{kept}{reason}; the test AUC is {auc:.4f}."
+    return f"{kept}, with a test AUC of {auc:.4f} against the full model's {metrics['full']['test']['auc']:.4f}."
+
+
+def comparison_sentence(record: Record) -> str:
+    """Who leads at the smallest budget, for the first model."""
+    model = record["settings"]["models"][0]
+    full, *others = (mean for mean in record["means"] if mean["model"] == model)
+    if not others:
+        return f"The full {model} has a test AUC of {full['auc']:.4f}."
+    keep = min(others, key=lambda mean: mean["values"])["keep"]
+    best = max((mean for mean in others if mean["keep"] == keep), key=lambda mean: mean["auc"])
+    rivals = [
+        (({gap["method"], gap["other"]} - {best["method"]}).pop(), gap["distinct"])
+        for gap in record["differences"]
+        if (gap["model"], gap["keep"]) == (model, keep)
+        and gap["other"] != full["method"]
+        and best["method"] in (gap["method"], gap["other"])
+    ]
+    opening = f"At {keep} with {model}, {best['method']} has a test AUC of {best['auc']:.4f} against the full model's {full['auc']:.4f}"
+    behind, level = (", ".join(name for name, distinct in rivals if distinct == side) for side in (True, False))
+    clauses = ([f"it leads {behind}"] if behind else []) + ([f"it cannot be told apart from {level}"] if level else [])
+    return "; ".join([opening, *clauses]) + "."
+
+
+def caveats(record: Record) -> list[str]:
+    """How far the figures can be trusted."""
+    notes, gate = [], record.get("gate")
+    if gate and gate["rows"] < record["values"]["candidates"]:
+        rows = "training rows, held out in folds" if gate["cross_fitted"] else "held-out validation rows"
+        drop = gate["auc_drop"]
+        notes.append(
+            f"On {gate['judged_rows']:,} {rows}, this size changed AUC by {-drop['value']:+.4f} "
+            f"(standard error {drop['error']:.4f}). The confidence that it loses at most {gate['max_auc_drop']:g} AUC "
+            f"and {gate['max_logloss_rise']:.2g} logloss is {min(gate['confidence'], 0.99):.0%}."
+        )
+    rarer = min(record["positives"]["test"], record["rows"]["test"] - record["positives"]["test"])
+    if rarer < FEW_POSITIVES:
+        kind = "positives" if rarer == record["positives"]["test"] else "negatives"
+        notes.append(f"The test rows hold only {rarer} {kind}: too few to tell methods apart.")
+    if record["settings"].get("refit"):
+        notes.append("The stored model was then trained further on all rows. These figures are from before that.")
+    if record["settings"].get("seeds") == 1:
+        notes.append("One seed gives no intervals. Use --seeds 3 or more to tell methods apart.")
+    return notes

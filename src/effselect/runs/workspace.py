@@ -1,0 +1,156 @@
+"""Where a run is made. Nothing appears at its place until it is whole."""
+
+import ctypes
+import json
+import logging
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from effselect.errors import EffselectError, InputError, require
+from effselect.files import flush, replacing
+from effselect.runs.record import OWN_FILES, NewerFormatError, Record, read_record, resembles_a_run
+
+logger = logging.getLogger(__name__)
+
+DESKTOP_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+class Workspace:
+    """A hidden folder beside `out`, which outlives an interrupted job so that the job can go on."""
+
+    def __init__(self, out: Path, settings: Record, overwrite: bool) -> None:
+        self.out, self.settings, self._overwrite = out, settings, overwrite
+        self.folder = out.with_name(f".{out.name}.effselect")
+        self.stages = self.folder / "stages"
+        """Finished stages and epochs."""
+        self.seconds: dict[str, float] = {}
+
+    def holds(self, fingerprint: str | None = None) -> bool:
+        """Whether `out` is this very run already. Anything else there that must not be replaced is refused."""
+        out = self.out
+        require(out.is_dir() or not out.exists(), f"--out {out} is a file. Name a new folder.")
+        names = {path.name for path in out.glob("*")} - set(DESKTOP_FILES)
+        if not names:
+            return False
+        require(resembles_a_run(out), f"--out {out} is not a run, and is never overwritten. Name a new folder.")
+        try:
+            record = read_record(out)
+            if record["settings"] == self.settings and fingerprint in (None, record["fingerprint"]):
+                return True
+        except InputError as error:
+            if isinstance(error, NewerFormatError) or not self._overwrite:
+                raise
+        require(
+            self._overwrite,
+            f"--out {out} holds a run of other data or settings. Add --overwrite to replace it.",
+        )
+        foreign = sorted(names - set(OWN_FILES))
+        require(
+            not foreign,
+            f"Replacing {out} would delete what is no part of that run. Move {', '.join(foreign)} away.",
+        )
+        return False
+
+    def resume(self, identity: Record) -> None:
+        """Keep the stages of an interrupted job only if it had the same settings and identity."""
+        path, text = self.stages / "job.json", json.dumps([self.settings, identity], sort_keys=True)
+        if path.exists() and path.read_text(encoding="utf-8") == text:
+            logger.info("Going on from the interrupted run's last finished stage.")
+            if (self.stages / "seconds.json").exists():
+                self.seconds = json.loads((self.stages / "seconds.json").read_bytes()) | self.seconds
+            for partial in self.stages.rglob(".*"):
+                partial.unlink()
+            return
+        _remove(self.stages)
+        self.stages.mkdir()
+        with replacing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Add the block's time to the stage's."""
+        started = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
+        if self.stages.exists():
+            with replacing(self.stages / "seconds.json") as partial:
+                partial.write_text(json.dumps(self.seconds), encoding="utf-8")
+
+    @contextmanager
+    def publishing(self, fingerprint: str) -> Iterator[Path]:
+        """Yield an empty folder, which becomes `out` if the block succeeds."""
+        draft = self.folder / "draft"
+        _remove(draft)
+        draft.mkdir()
+        yield draft
+        for path in draft.iterdir():
+            flush(path)
+        self.holds(fingerprint)  # files may have been put there while the job ran
+        if not self.out.exists():
+            draft.rename(self.out)
+        elif not _exchange(draft, self.out):
+            self.out.rename(self.folder / "previous")
+            try:
+                draft.rename(self.out)
+            finally:
+                self.restore_previous()
+
+    def restore_previous(self) -> None:
+        """Undo a replacement that stopped between its two renames."""
+        if (self.folder / "previous").exists() and not self.out.exists():
+            (self.folder / "previous").rename(self.out)
+        _remove(self.folder / "previous")
+
+
+@contextmanager
+def claim(out: Path, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
+    """Be the only job aimed at `out`. The workspace stays only where repeating the job can use it."""
+    out = out.expanduser().resolve()
+    for path in inputs:
+        require(
+            not path.resolve().is_relative_to(out),
+            f"--out {out} holds the input {path}. Name another folder.",
+        )
+    require(
+        not Path.cwd().is_relative_to(out) and not os.path.ismount(out),
+        f"--out {out} is the working folder or a mount point, which cannot be replaced. Name a folder inside it.",
+    )
+    workspace = Workspace(out, settings, overwrite)
+    try:
+        workspace.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(workspace.folder / "lock", blocking=False).acquire()
+    except Timeout:
+        raise InputError(f"Another job is writing to {out}. Wait for it, or name another --out.") from None
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{out.parent} cannot be written to: {error.strerror}. Name another --out.") from None
+    with lock:
+        was_interrupted = workspace.stages.exists()
+        try:
+            workspace.restore_previous()
+            workspace.holds()
+            yield workspace
+        except EffselectError as error:
+            # A mistyped command must not cost an interrupted job its stages.
+            if not (was_interrupted and isinstance(error, InputError)):
+                _remove(workspace.folder)
+            raise
+        _remove(workspace.folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system and the file system can."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    arguments = (_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return renameat2 is not None and renameat2(*arguments) == 0

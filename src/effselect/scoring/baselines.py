@@ -1,0 +1,54 @@
+"""What teams use today: counts, mutual information with the label, and hashing."""
+
+import numpy as np
+
+from effselect.dataset import Dataset
+from effselect.scoring.options import ScoringOptions
+from effselect.scoring.protocol import Scores
+from effselect.training.trainer import Trainer
+
+FREQUENCY_HASHING_SHARE = 0.25
+
+
+def frequency(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    return Scores(dataset.counts)
+
+
+def hashing(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    return Scores(dataset.counts, hashed_share=1.0)
+
+
+def frequency_hashing(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    return Scores(dataset.counts, hashed_share=FREQUENCY_HASHING_SHARE)
+
+
+def random(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    return Scores(np.random.default_rng(trainer.seed).random(len(dataset.counts)))
+
+
+def mutual_information(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    """In nats, between the label and whether a row holds the value."""
+    train = dataset.train
+    weights = np.ones(len(train), np.float32) if train.weights is None else train.weights
+    clicks = np.zeros(len(dataset.counts))
+    for batch in train.batches(65_536):
+        np.add.at(
+            clicks,
+            batch.ids,
+            batch.per_occurrence(weights[batch.rows] * train.labels[batch.rows].astype(float)),
+        )
+    total, rate = weights.sum(dtype=float), np.average(train.labels, weights=weights)
+    information = np.zeros(len(clicks))
+    # A value that repeats within lists can occur more often than there are rows.
+    clicked, skipped = (
+        np.minimum(clicks / total, rate),
+        np.minimum((dataset.counts - clicks) / total, 1 - rate),
+    )
+    for joint_with, label_share in ((clicked, rate), (skipped, 1 - rate)):
+        information += _term(joint_with, (clicked + skipped) * label_share)
+        information += _term(label_share - joint_with, (1 - clicked - skipped) * label_share)
+    return Scores(information)
+
+
+def _term(joint: np.ndarray, independent: np.ndarray) -> np.ndarray:
+    return joint * np.log(np.divide(joint, independent, np.ones_like(joint), where=(joint > 0) & (independent > 0)))

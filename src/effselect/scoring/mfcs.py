@@ -1,0 +1,53 @@
+"""MFCS (EffSelect, Algorithm 1): the few training batches that between them hold the most values."""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from effselect import progress
+from effselect.dataset import Split
+
+
+def share_for_error(rows: int, error: float, risk: float = 0.05) -> float:
+    """The share of rows whose distribution is within `error` of the whole, except with probability `risk`.
+
+    This is the Dvoretzky-Kiefer-Wolfowitz bound of the paper's Appendix C.2.
+    """
+    return min(math.log(2 / risk) / (2 * error**2 * rows), 1.0)
+
+
+def most_covering(split: Split, batches: Sequence[np.ndarray], count: int) -> list[int]:
+    """Pick `count` of the batches in turn, each time the one with the most values not yet covered.
+
+    What a batch would add can only shrink, so an old figure is an upper bound and most are never
+    recomputed. Ties go to the earlier batch.
+    """
+    uncovered = split.layout.value_mask()
+    additions: dict[int, np.ndarray] = {}
+
+    def new_values(batch: int) -> np.ndarray:
+        if batch in additions:
+            return additions[batch][uncovered[additions[batch]]]
+        ids = split.batch(batches[batch]).ids
+        return np.unique(ids[uncovered[ids]])
+
+    with progress.task("Choosing warm-up batches", len(batches) + count) as advance:
+        # The first figures are not kept with their ids: those would be as large as the data.
+        bounds = []
+        for batch in range(len(batches)):
+            bounds.append((-len(new_values(batch)), batch))
+            advance(1)
+        heapq.heapify(bounds)
+        picked: list[int] = []
+        while len(picked) < count:
+            _, batch = heapq.heappop(bounds)
+            additions[batch] = new_values(batch)
+            if bounds and (entry := (-len(additions[batch]), batch)) > bounds[0]:
+                heapq.heappush(bounds, entry)
+                continue
+            uncovered[additions.pop(batch)] = False
+            picked.append(batch)
+            advance(1)
+    return picked

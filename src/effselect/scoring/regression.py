@@ -1,0 +1,116 @@
+"""A logistic regression with a weight per value, and a Gaussian prior whose variance each vocabulary learns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from effselect.dataset import Dataset, Split
+from effselect.progress import Advance
+from effselect.scoring.columns import Chunk, field_major
+from effselect.training.workers import Workers, cpu_workers
+
+INITIAL_VARIANCE = 0.03
+VARIANCE_RANGE = (0.001, 4.0)
+# Newton steps overshoot where positives are rare.
+MAX_STEP = 1.5
+
+
+class Regression:
+    """Fitted by damped Newton steps, one vocabulary at a time. Values not `kept` share the OOV weight."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        train = dataset.train
+        self.layout, self._labels = dataset.layout, train.labels
+        with cpu_workers() as workers:
+            chunks = field_major(train, dataset.folder, workers)
+        self._portions = [chunks[n :: workers.count] for n in range(min(workers.count, len(chunks)))]
+        # Scaled to a mean of 1, so that the prior weighs the same whatever the unit of the weights.
+        self._row_weights = (
+            np.ones(len(train), np.float32) if train.weights is None else train.weights / train.weights.mean()
+        )
+        rate = np.average(train.labels, weights=train.weights)
+        self._base_odds = rate / (1 - rate)
+        self.intercept = float(np.log(self._base_odds))
+        # Odds, not logits: a step then multiplies them, and no pass over the rows needs an exponential.
+        self._odds = np.full(len(train), self._base_odds, np.float32)
+        ids = self.layout.table_rows
+        self.kept = self.layout.value_mask()
+        self.weights, self.slopes, self.curvatures = np.zeros((3, ids))
+        self.variances = np.full(len(self.layout.sizes), INITIAL_VARIANCE)
+        self._learns_variances = True
+        self._sums, self._factors = np.zeros((len(self._portions), ids, 3)), np.ones(ids, np.float32)
+
+    def fit(self, dampings: Sequence[float], advance: Advance) -> None:
+        """One pass over the vocabularies for each damping."""
+        with cpu_workers() as workers:
+            for damping in dampings:
+                for vocabulary in range(len(self.variances)):
+                    self._step(vocabulary, damping, workers)
+                advance(1)
+
+    def restart_without_values(self) -> None:
+        """Keep only the variances, and stop learning them: values chosen for their weights would inflate them."""
+        self.kept[:], self.weights[:], self._learns_variances = False, 0, False
+        self.intercept, self._odds[:] = np.log(self._base_odds), self._base_odds
+
+    def training_logits(self, rows: slice = slice(None)) -> np.ndarray:
+        return np.log(self._odds[rows])
+
+    def logits(self, split: Split) -> np.ndarray:
+        logits = np.empty(len(split), np.float32)
+        for batch in split.batches(16_384):
+            terms = self.weights[batch.ids]
+            cells = terms if batch.cells is None else np.bincount(batch.cells, terms * batch.shares)
+            logits[batch.rows] = self.intercept + cells.reshape(len(batch), -1).sum(1)
+        return logits
+
+    def _step(self, vocabulary: int, damping: float, workers: Workers) -> None:
+        start = self.layout.starts[vocabulary]
+        ids = slice(start, start + self.layout.sizes[vocabulary])
+        fields = np.flatnonzero(self.layout.field_vocabularies == vocabulary)
+        slopes, curvatures, margins = self._derivatives(fields, ids, workers)
+        self.slopes[ids], self.curvatures[ids] = slopes, curvatures
+
+        # Entry 0 stands for OOV and every dropped value together.
+        old, kept = self.weights[ids], self.kept[ids]
+        own = np.flatnonzero(kept)
+        stiffness = (curvatures + margins) * len(fields)
+        pull, stiffness = (
+            np.append(each.sum(where=~kept), each[own]) for each in (slopes + stiffness * old, stiffness)
+        )
+        posterior = 1 / (stiffness + 1 / self.variances[vocabulary])
+        evidence = (stiffness * posterior).sum()
+        # The intercept moves in the same step, since it and the vocabulary's mean weight can stand in for each other.
+        shift = np.clip((pull * posterior).sum() / max(evidence, 1e-12), -MAX_STEP, MAX_STEP)
+        current = np.append(old[0], old[own])
+        moved = current + np.clip(damping * ((pull - stiffness * shift) * posterior - current), -MAX_STEP, MAX_STEP)
+        if self._learns_variances:
+            self.variances[vocabulary] = np.clip(
+                (np.square(moved).sum() + INITIAL_VARIANCE) / (evidence + 1), *VARIANCE_RANGE
+            )
+
+        new = np.full(len(old), moved[0])
+        new[own] = moved[1:]
+        self._factors[ids] = np.exp(new - old + damping * shift)
+        self.weights[ids] = new
+        self.intercept += damping * shift * len(fields)
+        self._follow(fields, workers)
+
+    def _derivatives(self, fields: np.ndarray, ids: slice, workers: Workers) -> np.ndarray:
+        def add(portion: int) -> None:
+            self._sums[portion, ids] = 0
+            for chunk in self._portions[portion]:
+                per_row = (self._odds[chunk.rows], self._labels[chunk.rows], self._row_weights[chunk.rows])
+                for field in fields:
+                    chunk.columns[field].add_derivatives(*per_row, self._sums[portion])
+
+        workers.run(add, range(len(self._portions)))
+        return self._sums[:, ids].sum(0).T
+
+    def _follow(self, fields: np.ndarray, workers: Workers) -> None:
+        def scale(chunks: list[Chunk]) -> None:
+            for chunk in chunks:
+                for field in fields:
+                    chunk.columns[field].scale_odds(self._odds[chunk.rows], self._factors)
+
+        workers.run(scale, self._portions)

@@ -1,0 +1,39 @@
+"""How large the table may be, and what it must keep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from effselect.errors import require
+from effselect.selection.budget import Budget
+
+DEFAULT_MAX_AUC_DROP = 0.001
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionOptions:
+    keep: str | None = None
+    max_auc_drop: float | None = None
+    always_keep: Sequence[str] = ()
+    """`FIELD=VALUE`, or `FIELD` for all of its candidates."""
+    min_per_field: int = 0
+    retrain: bool = True
+    refit: bool = False
+
+    def __post_init__(self) -> None:
+        if self.keep is not None:
+            object.__setattr__(self, "keep", Budget.parse(self.keep).text)
+        drop = self.max_auc_drop
+        require(
+            drop is None or 0 <= drop < 0.5,
+            f"--max-auc-drop is {drop}; give a loss of AUC from 0 to 0.5, such as 0.001.",
+        )
+        require(self.min_per_field >= 0, f"--min-per-field is {self.min_per_field}; give 0 or more.")
+        if not self.retrain:
+            require(self.keep is not None, "--no-retrain needs --keep: finding the size takes training.")
+            require(drop is None, "--max-auc-drop needs a trained model to judge. Leave it or --no-retrain out.")
+            require(not self.refit, "--refit trains a model. Leave it or --no-retrain out.")
+
+    @property
+    def tolerance(self) -> float | None:
+        """The AUC that may be lost; None where nothing is gated."""
+        return DEFAULT_MAX_AUC_DROP if self.keep is None and self.max_auc_drop is None else self.max_auc_drop

@@ -1,0 +1,92 @@
+import polars as pl
+import pytest
+from planted import QUICK, clicks
+from polars.testing import assert_frame_equal
+from scipy import stats
+
+import effselect
+from effselect.jobs.differences import t_quantile
+from effselect.scoring import methods
+from effselect.training import trainer
+
+ROWS = clicks(3000)
+GRID = QUICK | {"methods": "frequency,random,mutual-information", "keep": ["5%", "1.0"], "seeds": 3, "seed": 4}
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return effselect.compare(ROWS, **GRID)
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    calls, train = [], trainer.train
+    monkeypatch.setattr(trainer, "train", lambda *args, **options: calls.append(args[1]) or train(*args, **options))
+    return calls
+
+
+def test_results_hold_each_cell_and_the_full_model(comparison):
+    results = comparison.results
+    assert results.columns[:9] == [
+        "method",
+        "model",
+        "keep",
+        "seed",
+        "auc",
+        "logloss",
+        "values",
+        "parameters",
+        "seconds",
+    ]
+    assert results["seed"].to_list() == [4] * 7 + [5] * 7 + [6] * 7
+    assert results["keep"][:3].to_list() == ["100%", "5%", "1.0"]
+    assert results.group_by("seed", "keep").agg(pl.col("parameters").n_unique())["parameters"].max() == 1
+
+
+def test_a_cell_equals_select_with_the_same_seed(comparison):
+    run = effselect.select(ROWS, method="mutual-information", keep="5%", seed=5, **QUICK)
+    cell = comparison.results.filter(method="mutual-information", keep="5%", seed=5)
+    assert cell["auc"].item() == run.metrics["selected"]["test"]["auc"]
+
+
+def test_differences_are_paired_t_intervals(comparison):
+    gaps = {(gap["method"], gap["other"], gap["keep"]): gap for gap in comparison.record["differences"]}
+    random, frequency = (comparison.results.filter(method=name, keep="5%")["auc"] for name in ("random", "frequency"))
+    interval = stats.ttest_rel(random, frequency).confidence_interval()
+    gap = gaps["random", "frequency", "5%"]
+    assert (gap["auc"] - gap["auc_margin"], gap["auc"] + gap["auc_margin"]) == pytest.approx(interval, rel=1e-4)
+    assert gap["distinct"] == (interval.high < 0)
+    assert not gaps["random", "frequency", "1.0"]["distinct"]
+    assert "cannot be told apart" in comparison.report.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 4, 9, 30, 1000])
+def test_t_quantiles(freedom):
+    assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-4)
+
+
+def test_common_work_is_done_once(monkeypatch, trainings):
+    calls, entry = [], methods.METHODS["random"]
+    monkeypatch.setitem(methods.METHODS, "random", methods.Entry(lambda *args: calls.append(1) or entry.score(*args)))
+    grid = {"methods": ["random", "effselect", "effselect-zero"], "keep": ["5%", "100%"], "models": ["dcn", "masknet"]}
+    effselect.compare(ROWS, seeds=1, **QUICK, **grid)
+    assert len(calls) == 1
+    # For each model: the full one, one warm-up, and at most three plans at 5%.
+    assert len(trainings) <= 2 * 5
+
+
+def test_it_resumes_where_it_stopped(comparison, monkeypatch, trainings, tmp_path):
+    counting = trainer.train
+
+    def stopping(*args, **options):
+        if len(trainings) == 6:
+            raise KeyboardInterrupt
+        return counting(*args, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "train", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            effselect.compare(ROWS, out=tmp_path / "out", **GRID)
+    resumed = effselect.compare(ROWS, out=tmp_path / "out", **GRID)
+    assert len(trainings) == 3 * 4
+    assert_frame_equal(resumed.results.drop("seconds"), comparison.results.drop("seconds"))

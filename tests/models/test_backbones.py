@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from planted import cells_of, mixed, whole
+
+from effselect.dataset import Plan
+from effselect.models.click_model import BACKBONES, ClickModel
+from effselect.models.dcn import CrossNetwork
+from effselect.models.layers import Dense, Head
+from effselect.models.options import ModelOptions
+from effselect.models.pairs import FieldPairs
+
+
+def assert_same_function(fast, plain, inputs, **tolerances):
+    mix = torch.randn_like(plain)
+    torch.testing.assert_close(fast, plain, **tolerances)
+    gradients = (torch.autograd.grad((each * mix).sum(), inputs, retain_graph=True) for each in (fast, plain))
+    torch.testing.assert_close(*gradients, **tolerances)
+
+
+@given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 12))
+def test_fast_cross_layers_equal_plain_ones(seed, layers, width):
+    torch.manual_seed(seed)
+    cross = CrossNetwork(width, layers).double()
+    cross.biases.data.normal_()
+    x = x0 = torch.randn(5, width, dtype=torch.double, requires_grad=True)
+    for weights, bias in zip(cross.weights[:-1], cross.biases, strict=True):
+        x = x + x0 * (x @ weights)[:, None] + bias
+    assert_same_function(cross(x0), x @ cross.weights[-1], [x0, cross.weights, cross.biases])
+
+
+def test_field_pairs_equal_a_loop_over_pairs():
+    torch.manual_seed(0)
+    model = FieldPairs(4, 3, [5]).double()
+    model.strengths.data.normal_()
+    vectors = torch.randn(6, 4, 3, dtype=torch.double, requires_grad=True)
+    pairs = sum(model.strengths[f, g] * (vectors[:, f] * vectors[:, g]).sum(1) for g in range(4) for f in range(g))
+    assert_same_function(model(vectors), pairs + model.deep(vectors.flatten(1)), [vectors, model.strengths])
+
+
+def test_a_large_dense_layer_equals_a_linear_one():
+    torch.manual_seed(0)
+    layer, inputs = Dense(300, 200), torch.randn(400, 300, requires_grad=True)
+    plain = torch.nn.functional.linear(inputs, layer.weight, layer.bias)
+    assert_same_function(layer(inputs), plain, [inputs, *layer.parameters()], atol=1e-3, rtol=1e-4)
+
+
+def test_the_head_gives_fp32_logits_for_bf16_features():
+    torch.manual_seed(0)
+    head, features = Head(16), torch.randn(8, 16).bfloat16().requires_grad_()
+    fast, plain = head(features), head(features.float())
+    torch.testing.assert_close(fast, plain)
+    assert_same_function(fast, plain, [features, *head.parameters()], atol=0.05, rtol=0.02)
+
+
+def test_lists_are_averaged():
+    dataset = mixed()
+    model, batch = ClickModel(dataset.layout, ModelOptions(hidden=(4,))), whole(dataset.train)
+    plain = torch.stack([torch.stack([model.table[cell].mean(0) for cell in row]) for row in cells_of(batch)])
+    torch.testing.assert_close(model.look_up(batch), plain)
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_pruning_shrinks_the_table_and_keeping_everything_changes_nothing(name):
+    dataset = mixed()
+    layout = dataset.layout
+    model = ClickModel(layout, ModelOptions(model=name, hidden=(6, 5)))
+    same = model.pruned(Plan(layout, layout.value_mask(), (0, 0)), dataset)
+    torch.testing.assert_close(same(whole(dataset.test)), model(whole(dataset.test)))
+
+    smaller = model.pruned(Plan(layout, np.isin(np.arange(layout.table_rows), [2, 5]), (0, 0)), dataset)
+    assert smaller.table.shape == (4, 8)
+    torch.testing.assert_close(smaller.table[1:3], model.table[[2, 5]])
+    sites = np.average(model.table[8:], 0, dataset.counts[8:])
+    np.testing.assert_allclose(smaller.table[3], sites, atol=1e-5)
+
+
+def test_building_a_model_leaves_the_global_generator_alone():
+    before = torch.get_rng_state()
+    ClickModel(mixed().layout, ModelOptions(hidden=(4,)), seed=7)
+    assert torch.equal(before, torch.get_rng_state())
