@@ -20,3 +20,16 @@ def samples():
     if "EFFSELECT_DATA" not in os.environ:
         pytest.skip("EFFSELECT_DATA does not name the folder of real samples")
     return Path(os.environ["EFFSELECT_DATA"])
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes text or bytes under a name, and returns the path."""
+
+    def write(content, name="clicks.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write

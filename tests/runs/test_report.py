@@ -64,5 +64,5 @@ def test_no_value_appears_unless_asked_for(retrain):
 
 def test_too_few_positives_are_pointed_out():
     rare = clicks(10_000).with_columns(click=pl.int_range(pl.len()) % 200 == 0)
-    report = effselect.select(rare, keep="10%", method="frequency", **QUICK).report
-    assert "only 5 positives: too few to tell methods apart" in report.read_text(encoding="utf-8")
+    run = effselect.select(rare, keep="10%", method="frequency", **QUICK)
+    assert "only 5 positives: too few to tell methods apart" in run.report.read_text(encoding="utf-8")

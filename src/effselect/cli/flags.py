@@ -11,7 +11,7 @@ from effselect.jobs.options import COMMANDS, Option, options_of
 Command = Callable[..., None]
 
 _TYPES: dict[str, Any] = {"integer": int, "number": float, "switch": bool} | dict.fromkeys(
-    ("sources", "texts", "list"), list[str]
+    ("sources", "texts"), list[str]
 )
 
 
@@ -21,9 +21,6 @@ def with_flags(command: Command) -> Command:
 
     def invoke(**values: Any) -> None:
         typed = {name: value for name in known if (value := values.pop(name)) not in (None, [])}
-        for name, value in typed.items():
-            if known[name].kind == "list":
-                typed[name] = [part.strip() for text in value for part in text.split(",") if part.strip()]
         command(**values, options=typed)
 
     own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "options"]

@@ -7,12 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 from effselect.errors import InputError, look_up
 
-Kind = Literal["text", "integer", "number", "switch", "amount", "place", "sources", "texts", "list", "widths"]
+Kind = Literal["text", "integer", "number", "switch", "amount", "place", "sources", "texts", "widths"]
 
 
 class Option(NamedTuple):
     kind: Kind
-    """A `list` is split at commas on the command line; `texts` never are."""
     metavar: str
     help: str
 
@@ -31,15 +30,15 @@ DATA = {
     "test": Option("sources", "PATH", "Test rows. Default: 10% of DATA."),
     "time": Option("text", "COL", "Split by this column's order."),
     "split": Option("text", "HOW", "random or time. Default: time where there is a date column."),
-    "ignore": Option("list", "COLS", "Columns to leave out."),
-    "numeric": Option("list", "COLS", "Columns to cut into quantile bins."),
-    "categorical": Option("list", "COLS", "Columns to take as ids."),
+    "ignore": Option("texts", "COLS", "Columns to leave out."),
+    "numeric": Option("texts", "COLS", "Columns to cut into quantile bins."),
+    "categorical": Option("texts", "COLS", "Columns to take as ids."),
     "shared": Option("texts", "COL+COL", "Columns with one vocabulary."),
     "min_count": Option("integer", "N", "A candidate is seen this often in training. Default: 2."),
     "bins": Option("integer", "N", "The most bins per numeric column. Default: 32."),
     "weight": Option("text", "COL", "Each row's weight."),
     "group": Option("text", "COL", "Also report AUC within each value of this column."),
-    "allow_leak": Option("list", "COLS", "Columns that may predict the label almost perfectly."),
+    "allow_leak": Option("texts", "COLS", "Columns that may predict the label almost perfectly."),
 } | FILES
 DEVICE = {"device": Option("text", "NAME", "cpu, cuda or cuda:N. Default: CUDA where there is one.")}
 TRAINING = {
@@ -78,9 +77,9 @@ SELECTING = {
     "refit": Option("switch", "", "At the end, train further on all rows, test rows too."),
 } | KEEPING
 COMPARING = {
-    "methods": Option("list", "M,M", "The methods to compare. The full model is always included."),
-    "keep": Option("list", "K,K", "The budgets."),
-    "models": Option("list", "M,M", "The backbones. Default: dcn."),
+    "methods": Option("texts", "M,M", "The methods to compare. The full model is always included."),
+    "keep": Option("texts", "K,K", "The budgets."),
+    "models": Option("texts", "M,M", "The backbones. Default: dcn."),
     "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 5."),
 }
 
@@ -123,7 +122,6 @@ _EXPECTED = {
     "amount": "a share, a count or a size",
     "place": "a path",
     "texts": "a list of texts",
-    "list": "a list of texts",
     "widths": "whole numbers such as 400,400,400",
 }
 _TYPES: dict[str, tuple[Any, Any]] = {
@@ -141,7 +139,7 @@ def _plain(value: Any, kind: Kind) -> Any:
         return value
     if kind == "widths":
         return [int(_plain(width, "text")) for width in (value.split(",") if isinstance(value, str) else _items(value))]
-    if kind in ("texts", "list"):
+    if kind == "texts":
         return [_plain(item, "amount") for item in _items(value)]
     accepted, convert = _TYPES[kind]
     if not isinstance(value, accepted) or isinstance(value, bool) != (kind == "switch"):

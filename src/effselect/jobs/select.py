@@ -18,6 +18,7 @@ from effselect.jobs.settings import Settings, in_folder, picked, versions
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
 from effselect.runs import record as names
+from effselect.runs.outputs import write_parquet
 from effselect.runs.record import Record, seal
 from effselect.runs.report.selection import write_selection_report
 from effselect.runs.run import Run
@@ -168,8 +169,8 @@ class _Job:
         with workspace.publishing(dataset.fingerprint) as draft:
             with workspace.stage("write"):
                 scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
-                scores.write_parquet(draft / names.SCORES)
-                vocabulary_table(scores).write_parquet(draft / names.VOCABULARY)
+                write_parquet(draft / names.SCORES, scores)
+                write_parquet(draft / names.VOCABULARY, vocabulary_table(scores))
                 shutil.copyfile(dataset.folder / names.SCHEMA, draft / names.SCHEMA)
                 if selected:
                     save_tensors(draft / names.MODEL, selected.model.state_dict())

@@ -25,6 +25,7 @@ _PLAIN = (int, np.integer, decimal.Decimal, uuid.UUID, datetime.date, datetime.t
 
 
 def polars_column(series: pl.Series, name: str, place: Place) -> Column:
+    series = series.alias("cells")  # Polars would take a name such as * or ^a$ for a pattern
     if series.dtype == pl.Object:
         return python_columns({name: series.to_list()}, place)[name]
     lengths, inexact = None, None
@@ -61,7 +62,7 @@ def pandas_column(series: Any, name: str, place: Place) -> Column:
     if dtype.name == "category":
         plain = dtype.categories.dtype
     if getattr(dtype, "storage", None) == "pyarrow":
-        return polars_column(pl.from_pandas(series), name, place)
+        return polars_column(pl.Series(series.rename("cells")), name, place)
     if not isinstance(plain, np.dtype) or plain.kind not in "biuf":
         return python_columns({name: series.tolist()}, place)[name]
     present = series.notna().to_numpy()
@@ -86,7 +87,7 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
             for position, cell in enumerate(own):
                 if isinstance(cell, float | np.floating):
                     from_floats |= cell == cell
-                    if inexact is None and _EXACT_BELOW[getattr(cell, "itemsize", 8)] <= abs(cell) < np.inf:
+                    if inexact is None and _EXACT_BELOW[getattr(cell, "itemsize", 8)] <= abs(float(cell)) < np.inf:
                         inexact = position
                 if (text := _text(cell)) is None:
                     row = position if lengths is None else lengths.cumsum().searchsorted(position, "right")

@@ -45,7 +45,7 @@ def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for label in (0, 1):
         rows = training & (labels == label)
         count = np.count_nonzero(rows)
-        kinds[rows] = np.tile(np.uint8([label, 2 + label]), count // 2 + 1)[:count]
+        kinds[rows] = np.tile(np.array([label, 2 + label], np.uint8), count // 2 + 1)[:count]
     return kinds
 
 

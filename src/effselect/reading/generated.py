@@ -63,7 +63,7 @@ class ClickGenerator:
     def criteo_like(cls, seed: int = 0) -> Self:
         """39 fields, with about 650,000 candidate values in the training share of 2 million rows."""
         counters = (40, 90, 110, 25, 200, 120, 70, 60, 80, 8, 30, 45, 55)
-        categories = (1500, 550, 10**7, 2_200_000, 300, 24, 12_500, 630, 3, 93_000, 5700, 10**7, 3200)
+        categories: tuple[int, ...] = (1500, 550, 10**7, 2_200_000, 300, 24, 12_500, 630, 3, 93_000, 5700, 10**7, 3200)
         categories += (27, 15_000, 5_500_000, 10, 5700, 2200, 4, 7_000_000, 18, 15, 290_000, 105, 140_000)
         names = [f"I{n}" for n in range(1, 14)] + [f"C{n}" for n in range(1, 27)]
         effects = (0.3, 0.15, 0.0, 0.2, 0.1)

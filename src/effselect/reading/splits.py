@@ -21,7 +21,7 @@ _WORDS = ("training", "validation", "test")
 
 def assign_splits(scan: Scan, schema: Schema, options: DataOptions, preset: Preset | None) -> tuple[np.ndarray, str]:
     """uint8 per row: its position in `SPLITS`. Also the kind of split that it came to."""
-    splits = np.repeat(np.uint8([SPLITS.index(name) for name in scan.rows]), list(scan.rows.values()))
+    splits = np.repeat(np.array([SPLITS.index(name) for name in scan.rows], np.uint8), list(scan.rows.values()))
     shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in scan.rows}
     random, kind, data = np.random.default_rng(options.seed), schema.split, slice(scan.rows["train"])
     if preset and list(shares) == [VALID]:
@@ -53,7 +53,7 @@ def _stratified(labels: np.ndarray, rest: int, shares: dict[int, float], random:
         (rarer, few, quota),
         (1 - rarer, len(labels) - few, np.maximum(totals - quota, quota)),
     ):
-        drawn = np.repeat(np.uint8([*shares, rest]), [*sizes, max(0, rows - sizes.sum())])[:rows]
+        drawn = np.repeat(np.array([*shares, rest], np.uint8), [*sizes, max(0, rows - sizes.sum())])[:rows]
         random.shuffle(drawn)
         splits[labels == label] = drawn
     return splits

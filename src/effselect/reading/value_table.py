@@ -163,7 +163,7 @@ def _add(
         if slots[slot] < 0:
             used = np.int64(own_spans[size - 1, 1]) if size else 0
             if size == len(keys) or used + end - start + PADDING > len(own_data):
-                return np.int64(i), size
+                return numba.int64(i), size
             for offset in range(end - start):
                 own_data[used + offset] = data[start + offset]
             slots[slot], keys[size] = size, _key(data, start, end)

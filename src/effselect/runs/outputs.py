@@ -36,6 +36,13 @@ def write_rows(path: Path, frames: Iterable[pl.DataFrame], protected: Sequence[P
         )
 
 
+def write_parquet(path: Path, frame: pl.DataFrame | pl.LazyFrame) -> None:
+    try:
+        frame.lazy().sink_parquet(path)
+    except pl.exceptions.ComputeError as error:  # which is how Polars reports a full disk
+        raise OSError(f"{path} could not be written: {error}") from error
+
+
 def _write_text(path: Path, frames: Iterable[pl.DataFrame], separator: str) -> int:
     rows = 0
     with path.open("wb") as file:
@@ -55,9 +62,9 @@ def _write_parquet(path: Path, frames: Iterable[pl.DataFrame]) -> int:
         rows = 0
         for frame in frames:
             parts.append(Path(folder, f"{len(parts)}.parquet"))
-            frame.write_parquet(parts[-1], compression="lz4", statistics=False)
+            write_parquet(parts[-1], frame)
             rows += len(frame)
-        pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(path)
+        write_parquet(path, pl.scan_parquet(parts, glob=False, hive_partitioning=False))
     return rows
 
 

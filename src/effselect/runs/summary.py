@@ -30,7 +30,8 @@ def share_text(share: float) -> str:
 
 def selection_sentence(record: Record) -> str:
     values, metrics = record["values"], record["metrics"]
-    kept = f"Kept {values['kept']:,} of {values['candidates']:,} values ({share_text(values['kept'] / values['candidates'])})"
+    share = share_text(values["kept"] / values["candidates"])
+    kept = f"Kept {values['kept']:,} of {values['candidates']:,} values ({share})"
     if values["hashed"]:
         kept += f" and {values['hashed']:,} hashed rows"
     if "selected" not in metrics:
@@ -59,7 +60,10 @@ def comparison_sentence(record: Record) -> str:
         and gap["other"] != full["method"]
         and best["method"] in (gap["method"], gap["other"])
     ]
-    opening = f"At {keep} with {model}, {best['method']} has a test AUC of {best['auc']:.4f} against the full model's {full['auc']:.4f}"
+    opening = (
+        f"At {keep} with {model}, {best['method']} has a test AUC of {best['auc']:.4f} "
+        f"against the full model's {full['auc']:.4f}"
+    )
     behind, level = (", ".join(name for name, distinct in rivals if distinct == side) for side in (True, False))
     clauses = ([f"it leads {behind}"] if behind else []) + ([f"it cannot be told apart from {level}"] if level else [])
     return "; ".join([opening, *clauses]) + "."
