@@ -5,7 +5,6 @@ that project's examples. Batches are sliced whole, which is faster than its own 
 """
 
 import json
-import resource
 import sys
 import time
 
@@ -54,8 +53,7 @@ def main():
 
     test = torch.arange(len(labels) - test_rows, len(labels))
     auc = trainer.evaluate(trainer.model, batches(columns, labels, test))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(json.dumps({"read": read_seconds, "epoch": epoch_seconds, "auc": auc, "memory": peak}))
+    print("\n" + json.dumps({"read": read_seconds, "epoch": epoch_seconds, "auc": auc}))
 
 
 if __name__ == "__main__":

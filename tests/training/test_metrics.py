@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
+from effselect.training.calibration import fit_calibration
 from effselect.training.metrics import Outcomes, auc_drop, logloss_rise, sigmoid
 
 
@@ -40,6 +41,14 @@ def test_calibration_is_one_for_true_probabilities_and_grows_with_bias():
     assert Outcomes(logits, labels).calibration() == pytest.approx(1, abs=0.01)
     assert Outcomes(logits + 0.5, labels).calibration() > 1.25
     np.testing.assert_allclose(*zip(*Outcomes(logits, labels).calibration_curve(), strict=True), atol=0.015)
+
+
+def test_fitted_calibration_undoes_a_distortion_and_is_cautious_on_few_rows():
+    random = np.random.default_rng(0)
+    logits = random.normal(-1, 1, 200_000)
+    labels = random.random(len(logits)) < sigmoid(logits)
+    assert fit_calibration(Outcomes((logits - 0.5) / 1.3, labels)) == pytest.approx((1.3, 0.5), abs=0.03)
+    assert fit_calibration(Outcomes(np.array([-1.0, 1.0]), np.array([1, 0]))) == pytest.approx((1, 0), abs=0.05)
 
 
 @pytest.mark.parametrize("difference", [auc_drop, logloss_rise])

@@ -74,7 +74,7 @@ SELECTING = {
     "method": Option("text", "NAME", "gain, effselect, frequency and others. Default: gain."),
     "model": Option("text", "NAME", "dcn, masknet or field-pairs. Default: dcn."),
     "retrain": Option("switch", "", "With --no-retrain, write the vocabulary and no model."),
-    "refit": Option("switch", "", "At the end, train further on all rows, test rows too."),
+    "refit": Option("switch", "", "At the end, train again on all rows, test rows too."),
 } | KEEPING
 COMPARING = {
     "methods": Option("texts", "M,M", "The methods to compare. The full model is always included."),

@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,6 @@ from effselect.training.metrics import auc_drop
 from effselect.training.trainer import Trained, Trainer
 
 logger = logging.getLogger(__name__)
-
-REFIT_EPOCHS = 1
-REFIT = Schedule(pace=0.3, early_stopping=False)
 
 
 def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Run:
@@ -98,7 +95,7 @@ class _Job:
         selected = choice.selected
         if selected and self.selection.refit:
             with self.workspace.stage("refit"):
-                selected = self._refit(selected, choice.plan)
+                selected = self._refit(choice)
         self._publish(choice, selected, figures)
 
     def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
@@ -116,7 +113,7 @@ class _Job:
             return _Choice(ranking, plan, self.trainer.fit(plan.apply(self.dataset), "smaller model"))
 
     def _by_gate(self, tolerance: float) -> _Choice:
-        gate = Gate(self.dataset, self.trainer, self._rank, tolerance)
+        gate = Gate(self.dataset, self.trainer, self._rank, tolerance, searching=self.budget_rows is None)
         with self.workspace.stage("score"):
             ranking = gate.final.ranking
         with self.workspace.stage("full"):
@@ -157,11 +154,17 @@ class _Job:
                 figures["test_auc_drop"] = asdict(auc_drop(full_test, test))
         return figures
 
-    def _refit(self, selected: Trained, plan: Plan) -> Trained:
-        smaller = plan.apply(self.dataset)
+    def _refit(self, choice: _Choice) -> Trained:
+        """With no rows left to validate on, the epochs and the calibration are those of an earlier training."""
+        assert choice.selected is not None
+        is_fine_tuned = choice.selected.history.checks[0].step == 0
+        earlier = choice.full if choice.full and is_fine_tuned else choice.selected
+        smaller = choice.plan.apply(self.dataset)
         everything = smaller.with_training_rows(smaller.train.joined(smaller.valid).joined(smaller.test))
-        trainer = replace(self.trainer, options=replace(self.trainer.options, epochs=REFIT_EPOCHS))
-        return trainer.fit(everything, "final model", start=selected.model, schedule=REFIT)
+        schedule = Schedule(epochs=earlier.history.best.epoch, early_stopping=False)
+        final = self.trainer.fit(everything, "final model", schedule=schedule)
+        final.model.calibration.copy_(earlier.model.calibration)
+        return final
 
     def _publish(self, choice: _Choice, selected: Trained | None, figures: Record) -> None:
         dataset, workspace, plan = self.dataset, self.workspace, choice.plan

@@ -26,6 +26,8 @@ class ClickModel(nn.Module):
     """The table is a buffer: gradients are taken for the looked-up vectors, never for the whole of it."""
 
     table: Tensor
+    calibration: Tensor
+    """The scale and the shift of the backbone's logits. Training fits them last, on validation rows."""
 
     def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0) -> None:
         super().__init__()
@@ -37,12 +39,14 @@ class ClickModel(nn.Module):
             self.backbone = build(len(layout.fields), options.dim, options.hidden)
             self.register_buffer("table", torch.empty(layout.table_rows, options.dim).normal_(0, INITIAL_SPREAD))
 
+        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+
     @property
     def parameter_count(self) -> int:
         return self.table.numel() + sum(weights.numel() for weights in self.parameters())
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.backbone(self.look_up(batch))
+        return self.backbone(self.look_up(batch)) * self.calibration[0] + self.calibration[1]
 
     def look_up(self, batch: Batch) -> Tensor:
         """`[batch, fields, dim]`, with each list's vectors averaged."""
@@ -64,6 +68,7 @@ class ClickModel(nn.Module):
         """A copy with the plan's table. A row that values now share starts at their mean, by count."""
         smaller = ClickModel(plan.layout, self.options).to(self.table.device)
         smaller.backbone.load_state_dict(self.backbone.state_dict())
+        smaller.calibration.copy_(self.calibration)
         remap, shares = plan.remap(dataset.hashes), dataset.counts + 1e-3
         shares /= np.bincount(remap, shares)[remap]
         weighted = self.table * self.tensor(shares.astype(np.float32))[:, None]

@@ -1,7 +1,6 @@
 """The steps from open sources to an encoded dataset in a folder."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -19,14 +18,12 @@ from effselect.reading.numbers import AMBIGUOUS, FORMS, OTHER
 from effselect.reading.options import DataOptions
 from effselect.reading.presets import PRESETS
 from effselect.reading.roles import ROLE_NAMES, Roles, chunks_of, log_roles
-from effselect.reading.scan import Scan, ScannedField
+from effselect.reading.scan import THREADS, Scan, ScannedField
 from effselect.reading.schema import FieldRule
 from effselect.reading.splits import TRAIN, assign_splits
 from effselect.reading.writing import write_dataset
 
 logger = logging.getLogger(__name__)
-
-MAX_THREADS = 4
 
 
 class Builder:
@@ -49,7 +46,7 @@ class Builder:
         log_roles(self._schema)
 
     def write(self, folder: Path, fingerprint: str) -> None:
-        with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             # A second round has the roles that the training rows ask for, and so is the last.
             for _ in range(2):
                 with TemporaryDirectory(dir=folder) as scratch:
@@ -59,7 +56,7 @@ class Builder:
 
     def _attempt(self, folder: Path, scratch: Path, fingerprint: str, pool: Executor) -> bool:
         options = self._options
-        scan = Scan(self._sources, self._schema, self._undecided, scratch)
+        scan = Scan(self._sources, self._schema, self._undecided, scratch, pool)
         with progress.task("Counting and encoding"):
             splits, kind = assign_splits(scan, self._schema, options, self._preset)
             training = splits == TRAIN

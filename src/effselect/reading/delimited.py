@@ -23,7 +23,7 @@ from effselect.reading.tokenizer import OPEN_QUOTE, TEXT_AFTER_QUOTE, Rows, Toke
 logger = logging.getLogger(__name__)
 
 SEPARATORS = ",\t;|"
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 20
 SAMPLE_LINES, SAMPLE_CHARACTERS = 20, 8192
 QUOTE_FAULTS = {

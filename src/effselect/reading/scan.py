@@ -1,7 +1,10 @@
 """The one pass over the input. It leaves each field on disk, as provisional numbers of its values."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +16,14 @@ from effselect.reading.numbers import FORMS, parse_numbers
 from effselect.reading.quantiles import quantile_edges
 from effselect.reading.schema import BINNED, FieldRule, Schema
 from effselect.reading.sources import all_chunks
-from effselect.reading.spool import Spool
+from effselect.reading.spool import BLOCK_ROWS, CodeSpool, Spool
 from effselect.reading.targets import Targets
+from effselect.reading.texts import Texts
 from effselect.reading.times import times_in
 from effselect.reading.transforms import Transform, require_exact
 from effselect.reading.value_table import ValueTable
 
+THREADS = min(4, os.cpu_count() or 1)
 BLOCK_ELEMENTS = 1 << 22
 MAX_NUMBERS_FOR_BINS = 1 << 21
 
@@ -30,7 +35,7 @@ class ScannedField:
         self.rule, self.table, self._undecided = rule, table, undecided
         self._transform = Transform(rule)
         folder.mkdir()
-        self.codes = Spool(folder / "codes", np.int32)
+        self.codes = CodeSpool(folder)
         self.lengths = Spool(folder / "lengths", np.int32) if rule.multi_valued else None
         self.objection: InputError | None = None
         """Why an undecided column cannot be ids. It stands only if the training rows make it ids."""
@@ -51,21 +56,23 @@ class ScannedField:
         elif self._undecided:
             column = chunk.single(name)
             self._from_floats |= column.from_floats
-            self.codes.append(self.table.add(column.texts))
+            self._number(column.texts)
             try:
                 require_exact(chunk, name)
             except InputError as error:
                 self.objection = self.objection or error
         else:
             values, lengths = self._transform(chunk)
-            self.codes.append(self.table.add(values))
+            self._number(values)
             if self.lengths is not None and lengths is not None:
                 self.lengths.append(lengths)
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
         """Runs of rows, with their codes and, for lists, how many of those each row has."""
         if self.lengths is None:
-            yield from ((rows, codes, None) for rows, codes in self.codes.blocks())
+            for start in range(0, len(self.codes), BLOCK_ROWS):
+                codes = self.codes.read(start, BLOCK_ROWS)
+                yield slice(start, start + len(codes)), codes, None
             return
         done = 0
         for rows, lengths in self.lengths.blocks():
@@ -95,15 +102,19 @@ class ScannedField:
         self.rule = replace(self.rule, edges=quantile_edges(np.concatenate(sample), bins))
         transform = Transform(self.rule)
         for _, numbers in self._numbers.blocks():
-            self.codes.append(self.table.add(transform.binned(numbers)))
+            self._number(transform.binned(numbers))
         self._numbers.remove()
+
+    def _number(self, values: Texts) -> None:
+        codes = self.table.add(values)
+        self.codes.append(codes, len(self.table))
 
 
 class Scan:
     """All rows of DATA, then those given for validation, then those given for testing."""
 
     def __init__(
-        self, sources: Mapping[str, Sequence[Source]], schema: Schema, undecided: set[str], folder: Path
+        self, sources: Mapping[str, Sequence[Source]], schema: Schema, undecided: set[str], folder: Path, pool: Executor
     ) -> None:
         tables = {name: ValueTable() for name in schema.vocabularies}
         self.fields = [
@@ -114,6 +125,11 @@ class Scan:
         self.groups = Spool(folder / "groups", np.int32) if schema.group else None
         self.times = Spool(folder / "times", float)
         self.rows = dict.fromkeys(sources, 0)
+        # Fields that share a table stay in one thread.
+        teams = [
+            [field for field in self.fields if field.rule.vocabulary in own]
+            for own in (set(schema.vocabularies[start::THREADS]) for start in range(THREADS))
+        ]
         labels, targets = Spool(folder / "labels", np.uint8), Targets(schema)
         with progress.task("Reading", sum(map(len, sources.values()))) as advance:
             for split, own in sources.items():
@@ -130,9 +146,13 @@ class Scan:
                             spool.append(found)
                     if time:
                         self.times.append(_required_times(chunk, time, schema.time_format))
-                    for field in self.fields:
-                        field.add(chunk)
+                    list(pool.map(partial(_add_to_fields, chunk), teams))
         self.labels = labels.read(0, len(labels))
+
+
+def _add_to_fields(chunk: Chunk, fields: Sequence[ScannedField]) -> None:
+    for field in fields:
+        field.add(chunk)
 
 
 def _required_times(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:

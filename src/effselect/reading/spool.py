@@ -44,3 +44,26 @@ class Spool:
 
     def remove(self) -> None:
         self._path.unlink()
+
+
+class CodeSpool:
+    """Codes from a growing table, each stored as narrowly as the table's size at the time allows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._stretches = [(np.iinfo(kind).max, Spool(folder / f"codes-{kind}", kind)) for kind in ("u1", "u2", "i4")]
+
+    def __len__(self) -> int:
+        return sum(len(spool) for _, spool in self._stretches)
+
+    def append(self, codes: np.ndarray, table_size: int) -> None:
+        next(spool for limit, spool in self._stretches if table_size <= limit).append(codes)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """As int32."""
+        parts = []
+        for _, spool in self._stretches:
+            if (taken := min(len(spool) - start, count)) > 0:
+                parts.append(spool.read(start, taken))
+                count -= taken
+            start = max(start - len(spool), 0)
+        return np.concatenate([np.empty(0, np.int32), *parts])

@@ -85,7 +85,7 @@ def caveats(record: Record) -> list[str]:
         kind = "positives" if rarer == record["positives"]["test"] else "negatives"
         notes.append(f"The test rows hold only {rarer} {kind}: too few to tell methods apart.")
     if record["settings"].get("refit"):
-        notes.append("The stored model was then trained further on all rows. These figures are from before that.")
+        notes.append("The stored model was then trained again on all rows. These figures are from before that.")
     if record["settings"].get("seeds") == 1:
         notes.append("One seed gives no intervals. Use --seeds 3 or more to tell methods apart.")
     return notes

@@ -26,7 +26,7 @@ FOLDS = 5
 BEYOND_DOUBT = 0.005
 # On less data, going on from the full model overfits, and training anew is cheap.
 FINE_TUNING_ROWS = 400_000
-FINE_TUNING = Schedule(pace=0.1, steps=100)
+FINE_TUNING = Schedule(pace=0.02, epochs=0.25, may_stay=True)
 
 Ranker = Callable[[Dataset, Trainer], Ranking]
 
@@ -38,6 +38,7 @@ class Study:
     dataset: Dataset
     trainer: Trainer
     ranker: Ranker
+    may_fine_tune: bool = False
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -48,12 +49,12 @@ class Study:
         return self.trainer.fit(self.dataset, "full model")
 
     def shrunk(self, rows: int) -> Trained:
-        """On large data, the full model pruned and then fine-tuned: far quicker than training anew."""
+        """A model trained anew or, to search quickly on large data, the full one pruned and fine-tuned."""
         if rows == self.dataset.candidates:
             return self.full
         plan = self.ranking.plan(rows)
         smaller, name = plan.apply(self.dataset), f"model of {rows} rows"
-        if len(self.dataset.train) < FINE_TUNING_ROWS or any(plan.hashed):
+        if not self.may_fine_tune or len(self.dataset.train) < FINE_TUNING_ROWS or any(plan.hashed):
             return self.trainer.fit(smaller, name)
         return self.trainer.fit(smaller, name, start=self.full.model.pruned(plan, self.dataset), schedule=FINE_TUNING)
 
@@ -64,14 +65,16 @@ class Gate:
     On small data, folds of the training rows each judge a repeat of the whole procedure made without them.
     """
 
-    def __init__(self, dataset: Dataset, trainer: Trainer, ranker: Ranker, max_auc_drop: float) -> None:
+    def __init__(
+        self, dataset: Dataset, trainer: Trainer, ranker: Ranker, max_auc_drop: float, *, searching: bool = True
+    ) -> None:
         self.max_auc_drop = max_auc_drop
         self.verdicts: dict[int, Verdict] = {}
         valid_positives = int(dataset.valid.labels.sum())
         self.cross_fitted = len(dataset.valid) < 2 * JUDGING_ROWS and len(dataset.train) > 2.5 * len(dataset.valid)
         self.cross_fitted |= min(valid_positives, len(dataset.valid) - valid_positives) < FOLDS
         if self.cross_fitted:
-            self.final = Study(dataset, trainer, ranker)
+            self.final = Study(dataset, trainer, ranker, searching)
             part = _stratified_parts(dataset.train, FOLDS, trainer.seed)
             self._trials = [
                 _Trial(
@@ -79,6 +82,7 @@ class Gate:
                         dataset.with_training_rows(dataset.train.subset(np.flatnonzero(part != fold))),
                         trainer.within(f"fold {fold}"),
                         ranker,
+                        searching,
                     ),
                     dataset.train.subset(np.flatnonzero(part == fold)),
                 )
@@ -87,7 +91,7 @@ class Gate:
         else:
             part = _stratified_parts(dataset.valid, 2, trainer.seed)
             stopping, judging = (dataset.valid.subset(np.flatnonzero(part == half)) for half in (0, 1))
-            self.final = Study(replace(dataset, valid=stopping), trainer, ranker)
+            self.final = Study(replace(dataset, valid=stopping), trainer, ranker, searching)
             self._trials = [_Trial(self.final, judging)]
 
     def judge(self, rows: int) -> Verdict:

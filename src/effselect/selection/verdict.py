@@ -9,7 +9,7 @@ import numpy as np
 
 from effselect.training.metrics import Estimate, Outcomes, auc_drop, logloss_rise
 
-CONFIDENCE = 0.9
+CONFIDENCE = 0.8
 # Logloss may rise by this multiple of the allowed AUC drop, as a share of itself: by default 0.25%.
 LOGLOSS_MULTIPLE = 2.5
 

@@ -19,6 +19,9 @@ class Check:
     epoch: float
     auc: float
     logloss: float
+    scale: float = 1.0
+    shift: float = 0.0
+    """The calibration that these figures include."""
 
     @property
     def quality(self) -> float:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from effselect import progress
 from effselect.dataset import Dataset
 from effselect.models.click_model import ClickModel
+from effselect.training.calibration import fit_calibration
 from effselect.training.device import Device
 from effselect.training.evaluation import split_logits
 from effselect.training.history import Check, History
@@ -37,10 +38,12 @@ class Schedule:
 
     pace: float = 1.0
     """Multiplies the learning rates and the weight decay."""
-    steps: float = math.inf
-    """Stop at the first validation after this many."""
+    epochs: float = math.inf
+    """Stop at the first validation that reaches this."""
+    may_stay: bool = False
+    """Whether the starting weights count among those that the best is chosen from."""
     early_stopping: bool = True
-    """Without it, the last weights are kept and the validation rows decide nothing."""
+    """Without it, the last weights are kept, uncalibrated, and the validation rows decide nothing."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,14 @@ def train(
     With `checkpoint`, each epoch is saved there, and a training that finds the file goes on from it.
     """
     schedule = schedule or Schedule()
+    model.calibration.copy_(torch.tensor([1.0, 0.0]))
     with device.workers() as workers:
         loop = _Loop(model.to(device.place), dataset, options, device, workers, schedule, hooks or Hooks())
         state = loop.state
         if checkpoint and checkpoint.exists():
             state.load(checkpoint)
+        elif schedule.may_stay:
+            loop.validate()
         while state.epoch < options.epochs:
             with progress.task(f"{description}, epoch {state.epoch + 1}", len(dataset.train)) as advance:
                 if loop.run_epoch(np.random.default_rng([seed, state.epoch]), advance):
@@ -85,6 +91,8 @@ def train(
             if checkpoint and state.epoch < options.epochs:
                 state.save(checkpoint)
     model.load_state_dict(state.best if schedule.early_stopping else state.average.state_dict())
+    if schedule.early_stopping:
+        model.calibration.copy_(torch.tensor([state.history.best.scale, state.history.best.shift]))
     return state.history
 
 
@@ -127,7 +135,7 @@ class _Loop:
             if self._ends_a_part(done, self.checks_per_epoch):
                 self.device.wait()
                 state.history.seconds += time.perf_counter() - started
-                self._validate()
+                self.validate()
                 if self._should_stop():
                     return True
                 started = time.perf_counter()
@@ -135,7 +143,7 @@ class _Loop:
 
     def _should_stop(self) -> bool:
         converged = self.schedule.early_stopping and self.state.history.has_converged(self.constant_logloss)
-        return converged or self.state.step >= self.schedule.steps
+        return converged or self.state.step >= self.schedule.epochs * self.steps_per_epoch
 
     def _ends_a_part(self, steps: int, parts: int) -> bool:
         return steps * parts // self.steps_per_epoch > (steps - 1) * parts // self.steps_per_epoch
@@ -170,10 +178,11 @@ class _Loop:
         for_vectors, *for_weights = torch.autograd.grad(logits.dot(errors), [vectors, *self.state.weights])
         return Gradients(for_weights, RowGradients(batch.ids, model.per_occurrence(batch, for_vectors)))
 
-    def _validate(self) -> None:
+    def validate(self) -> None:
         state = self.state
         logits = split_logits(state.average, self.valid, self.device, self.workers)
-        if self.hooks.offsets:
-            logits += self.hooks.offsets[1]
         outcomes = Outcomes(logits, self.valid.labels, self.valid.weights)
-        state.record(Check(state.step, state.step / self.steps_per_epoch, outcomes.auc(), outcomes.logloss()))
+        scale, shift = (1.0, 0.0) if self.hooks.offsets else fit_calibration(outcomes)
+        outcomes = replace(outcomes, logits=logits * scale + (self.hooks.offsets[1] if self.hooks.offsets else shift))
+        epoch = state.step / self.steps_per_epoch
+        state.record(Check(state.step, epoch, outcomes.auc(), outcomes.logloss(), scale, shift))

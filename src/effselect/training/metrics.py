@@ -103,7 +103,7 @@ def constant_logloss(labels: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits.astype(float)))
+    return 1 / (1 + np.exp(np.minimum(-logits.astype(float), 700)))
 
 
 def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> Estimate:

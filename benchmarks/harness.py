@@ -1,0 +1,72 @@
+"""What the benchmarks have in common: generated files, measured processes and printed tables."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from effselect.reading.generated import ClickGenerator
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    """Resident memory, mapped files included."""
+    peak_anonymous_bytes: int
+    """Without reclaimable page cache; sampled every 50 ms."""
+    output: str
+
+
+def generated_file(folder: Path, rows: int) -> Path:
+    path = folder / f"generated-{rows}.csv"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        ClickGenerator.criteo_like().write_csv(partial := path.with_suffix(".partial"), rows)
+        partial.rename(path)
+    return path
+
+
+def measure(*command: object, cache: Path | None = None) -> Measured:
+    """Run a command, by default with an empty encoding cache. Needs Linux's /proc."""
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as output:
+        environment = os.environ | {"EFFSELECT_CACHE": str(cache or empty)}
+        started, peak, anonymous = time.perf_counter(), 0, 0
+        process = subprocess.Popen([*map(str, command)], stdout=output, stderr=subprocess.STDOUT, env=environment)
+        while process.poll() is None:
+            lines = (line.split() for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+            sizes = {words[0]: int(words[1]) * 1024 for words in lines if words[-1] == "kB"}
+            peak = max(peak, sizes.get("VmHWM:", 0))
+            anonymous = max(anonymous, sizes.get("RssAnon:", 0) + sizes.get("RssShmem:", 0))
+            time.sleep(0.05 if time.perf_counter() - started > 1 else 0.002)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        if process.returncode:
+            sys.exit(output.read())
+        return Measured(seconds, peak, anonymous, output.read())
+
+
+def effselect(*arguments: object, cache: Path | None = None) -> Measured:
+    return measure(sys.executable, "-m", "effselect", *arguments, cache=cache)
+
+
+def select(out: Path, *arguments: object, cache: Path | None = None) -> tuple[Measured, dict]:
+    """A run on generated clicks at a new `out`, and its record."""
+    measured = effselect("select", *arguments, "--label", "click", "--out", out, cache=cache)
+    return measured, json.loads((out / "run.json").read_text())
+
+
+def print_machine() -> None:
+    versions = ", ".join(f"{name} {version(name)}" for name in ("effselect", "torch", "numba", "polars"))
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
+
+
+def print_table(*rows: list[str]) -> None:
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)

@@ -1,0 +1,37 @@
+"""A scale and a shift that make a model's logits honest probabilities.
+
+Id dropout, weight decay and averaging each leave logits a little too cautious, and pruning moves them again.
+"""
+
+import numpy as np
+
+from effselect.training.metrics import Outcomes, sigmoid
+
+# Prior spreads around no change, which matter only where validation rows are few.
+SCALE_SPREAD = 0.15
+SHIFT_SPREAD = 0.2
+MAX_ROWS = 500_000
+NEWTON_STEPS = 4
+MAX_STEP = (0.2, 1.0)
+
+
+def fit_calibration(outcomes: Outcomes) -> tuple[float, float]:
+    """The `(scale, shift)` with the least logloss. Its steps are too short for the scale to turn negative."""
+    sample = slice(None, None, -(-len(outcomes.labels) // MAX_ROWS))
+    logits, labels, weights = (
+        outcomes.logits[sample].astype(float),
+        outcomes.labels[sample],
+        outcomes.row_weights()[sample],
+    )
+    weights, centre = weights / max(weights.mean(), 1e-300), logits.mean()
+    features = np.stack([logits - centre, np.ones_like(logits)])
+    prior, change = np.array([SCALE_SPREAD, SHIFT_SPREAD]) ** -2, np.zeros(2)
+    for _ in range(NEWTON_STEPS):
+        predicted = sigmoid(logits + change[0] * features[0] + change[1])
+        # einsum, since a matrix product would wake BLAS's threads, which then spin beside the training's.
+        slope = np.einsum("fr,r->f", features, weights * (labels - predicted)) - prior * change
+        curvature = np.einsum("fr,gr->fg", features * (weights * predicted * (1 - predicted)), features) + np.diag(
+            prior
+        )
+        change += np.clip(np.linalg.solve(curvature, slope), np.negative(MAX_STEP), MAX_STEP)
+    return float(1 + change[0]), float(change[1] - change[0] * centre)
