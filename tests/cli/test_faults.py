@@ -41,7 +41,7 @@ MOMENTS = {
     "training": ("effselect.training.state:TrainingState", "save", 3),
     "judging": ("effselect.selection.gate:_Trial", "outcomes", 1),
     "writing": ("effselect.jobs.select", "scores_table", 1),
-    "publishing": ("effselect.runs.workspace", "_exchange", 1),
+    "publishing": ("effselect.runs.workspace", "exchange", 1),
 }
 STATUS = {"SIGKILL": -signal.SIGKILL, "SIGINT": 130, "disk": 1}
 

@@ -102,6 +102,7 @@ def test_many_files_are_one_table(file, tmp_path):
         ("cut.parquet", b"PAR1" + bytes(100), "cut off"),
         ("twice.csv", CLEAN.replace("item", "city"), "columns 2 and 3 are both named 'city'"),
         ("latin.csv", CLEAN.encode("cp1252"), "line 2: the byte 0xfc.*--encoding"),
+        ("wide.csv", CLEAN.replace("ü", "u").encode("utf-16-le"), "line 1: NUL bytes.*--encoding"),
         ("empty.csv", "", "is empty"),
         ("blank.csv", "\n \n", "is empty"),
         ("header.csv", LINES[0], "a header but no rows"),

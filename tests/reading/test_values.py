@@ -108,7 +108,15 @@ def test_counts_and_candidates_come_from_training_rows_alone():
 
 
 @pytest.mark.parametrize(
-    "spelling", [lambda x: f"{x:.2f}".replace(".", ","), lambda x: f"{x:.5e}", lambda x: f"{x:,.2f}"]
+    "spelling",
+    [
+        lambda x: f"{x:.2f}".replace(".", ","),
+        lambda x: f"{x:.5e}",
+        lambda x: f"{x:,.2f}",
+        lambda x: f"${x}",
+        lambda x: f"{x} €",
+        lambda x: f"{x}%",
+    ],
 )
 def test_fractions_in_any_spelling_get_quantile_bins(spelling, file):
     prices = [n * 17.25 + 0.5 for n in range(100)]
@@ -132,6 +140,15 @@ def test_a_mark_that_could_mean_either_is_refused(file):
         < 12
         < schema_of(read(path, decimal=".")).fields[0].edges[0]
     )
+
+
+def test_a_point_is_ambiguous_beside_decimal_commas(file):
+    with pytest.raises(InputError, match=r"column 'views' holds '1\.234'.*--decimal"):
+        read(file(csv_text(table(views=["1.234", "12"], price=["1,5", "2,5"]), ";")))
+
+
+def test_a_nul_inside_a_value_is_text(file):
+    assert values_of(read(file(csv_text(table(id=["a\0b", "a", "c"])))), "id") == {"a\0b", "a", "c"}
 
 
 def test_a_fraction_that_first_appears_late_still_makes_the_column_numeric(monkeypatch):

@@ -74,7 +74,7 @@ def test_the_same_job_finds_its_run_and_another_needs_overwrite(out):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_overwrite_replaces_a_run_and_a_loaded_one_lives_on(out, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(workspace, "_exchange", lambda *_: False)
+        monkeypatch.setattr(workspace, "exchange", lambda *_: False)
     old, expected = effselect.load(out), effselect.load(out).predict(ROWS)
     select(out, 11, overwrite=True)
     assert len(effselect.load(out).vocabulary) == 11

@@ -28,7 +28,8 @@ class Dense(nn.Linear):
         if not self._is_faster_as_convolution(inputs):
             return super().forward(inputs)
         channels_last = inputs[None, :, None, :].permute(0, 3, 1, 2)
-        outputs = functional.conv2d(channels_last, self.weight[:, :, None, None], self.bias)
+        # Dilating a 1x1 kernel changes nothing, but without it a single thread is sent back to MKL.
+        outputs = functional.conv2d(channels_last, self.weight[:, :, None, None], self.bias, dilation=(1, 2))
         return outputs.permute(0, 2, 3, 1).reshape(len(inputs), -1)
 
     def _is_faster_as_convolution(self, inputs: Tensor) -> bool:

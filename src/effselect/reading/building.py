@@ -123,6 +123,7 @@ class Builder:
         return final == guessed
 
     def _check_cells(self, fields: Sequence[ScannedField], forms: Sequence[np.ndarray | None]) -> None:
+        commas = any(field.waits and field.rule.decimal == "," for field in fields)
         for field, training in zip(fields, forms, strict=True):
             name = field.rule.column
             if field.objection:
@@ -132,7 +133,7 @@ class Builder:
             elif training is not None:
                 if field.number_forms()[OTHER]:
                     inference.refuse_text(self._all, name)
-                inference.check_numbers(self._all, name, training, self._options.decimal)
+                inference.check_numbers(self._all, name, training, self._options.decimal, commas_elsewhere=commas)
 
     def _refuse_leaks(self, counted: Sequence[FieldCounts]) -> None:
         leaks = [

@@ -64,6 +64,11 @@ class DelimitedFile:
         self._has_header = start is not None or not form.headerless
         if start is None:
             start = _first_full_line(lines, form) if self._has_header else 0
+        require(
+            "\0" not in lines[start],
+            f"{path}, line {start + 1}: NUL bytes stand where the first row belongs. If this is UTF-16 text, give "
+            "--encoding utf-16-le; otherwise save it as CSV or Parquet.",
+        )
         self._titles = lines[:start]
         self._separator = form.separator or _sniff(lines[start:])
         names = self._names(form)
@@ -204,6 +209,6 @@ def _sniff(lines: Sequence[str]) -> str:
     """The separator, which must be one that the first line uses."""
     first = next((line for line in lines if line.strip()), "")
     offered = [mark for mark in SEPARATORS if mark in first] or [","]
-    sample = "".join(lines[:SAMPLE_LINES])[:SAMPLE_CHARACTERS]
+    sample = "".join(lines[:SAMPLE_LINES])[:SAMPLE_CHARACTERS].replace("\0", "")  # the sniffer refuses NUL
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=offered)
     return dialect.delimiter if dialect and dialect.delimiter in offered else offered[0]

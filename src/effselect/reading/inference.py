@@ -54,12 +54,17 @@ def check_ids(sources: Sequence[Source], name: str, forms: np.ndarray) -> None:
         )
 
 
-def check_numbers(sources: Sequence[Source], name: str, training: np.ndarray, decimal: str | None) -> None:
-    """Refuse a column whose training rows leave its decimal mark open."""
+def check_numbers(
+    sources: Sequence[Source], name: str, training: np.ndarray, decimal: str | None, *, commas_elsewhere: bool = False
+) -> None:
+    """Refuse a column whose training rows leave its decimal mark open.
+
+    `1.234` alone is taken as a fraction, unless other columns show decimal commas.
+    """
     if decimal or not training[AMBIGUOUS].any():
         return
     proven = proven_marks(training)
-    if proven == 2 or (proven == 0 and training[numbers.COMMA_OR_GROUP]):
+    if proven == 2 or (proven == 0 and (training[numbers.COMMA_OR_GROUP] or commas_elsewhere)):
         chunk, position = _first_cell(sources, name, AMBIGUOUS)
         raise chunk.refusal(
             name,

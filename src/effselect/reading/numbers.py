@@ -1,4 +1,4 @@
-"""Numbers as people write them: `1.5`, `1,5`, `1.5e3`, `1,234.5` or `1 234,5`."""
+"""Numbers as people write them: `1.5`, `1,5`, `1.5e3`, `$1,234.5` or `1 234,5`."""
 
 import numba
 import numpy as np
@@ -24,6 +24,7 @@ PROOF_OF = {".": [POINT, GROUPED_BY_COMMA], ",": [COMMA, GROUPED_BY_POINT]}
 _POINT, _COMMA, _PLUS, _MINUS, _ZERO, _NINE, _E, _APOSTROPHE = b".,+-09e'"
 _LOWER_CASE = 0x20
 _MISSING_WORDS = tuple(int.from_bytes(word) for word in (b"na", b"n/a", b"#n/a", b"nan", b"null", b"none", b"\\n"))
+_UNITS = tuple(int.from_bytes(unit.encode()) for unit in "$%£¥€")
 _INFINITE_WORDS = (int.from_bytes(b"inf"), int.from_bytes(b"infinity"))
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(310)])
 _INVALID, _PLAIN, _SMALL, _GROUPED, _MARKED = range(5)
@@ -67,6 +68,7 @@ def _parse(
     seen = 0
     for i in range(len(spans)):
         start, end = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
+        start, end = _without_unit(data, start, end)
         number, form, sign = np.nan, BLANK, 1.0
         if end - start > 1 and (data[start] == _MINUS or data[start] == _PLUS):
             sign = -1.0 if data[start] == _MINUS else 1.0
@@ -74,12 +76,29 @@ def _parse(
         elif end - start > 3 and data[start] == 0xE2 and data[start + 1] == 0x88 and data[start + 2] == 0x92:
             sign = -1.0  # the typographic minus
             start += 3
+        start, end = _without_unit(data, start, end)
         if start < end:
             number, form = _classify(data, start, end, comma and not from_floats)
         numbers[i] = sign * number
         forms[i] = FRACTION if from_floats and form in (POINT, POINT_OR_GROUP) else form
         seen |= 1 << forms[i]
     return seen
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False)
+def _without_unit(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
+    """Spreadsheets save a currency or percent sign with the number."""
+    if start == end or (_ZERO <= data[start] <= _NINE and _ZERO <= data[end - 1] <= _NINE):
+        return start, end
+    first = last = 0
+    for length in range(1, min(4, end - start)):
+        first = first << 8 | data[start + length - 1]
+        last |= np.int64(data[end - length]) << 8 * (length - 1)
+        if first in _UNITS:
+            return value_span(data, start + length, end)
+        if last in _UNITS:
+            return value_span(data, start, end - length)
+    return start, end
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)

@@ -1,11 +1,9 @@
 """Where a run is made. Nothing appears at its place until it is whole."""
 
-import ctypes
 import json
 import logging
 import os
 import shutil
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +14,11 @@ from filelock import FileLock, Timeout
 from effselect.errors import EffselectError, InputError, require
 from effselect.files import flush, replacing
 from effselect.runs.record import OWN_FILES, NewerFormatError, Record, read_record, resembles_a_run
+from effselect.system import exchange, release_freed_memory
 
 logger = logging.getLogger(__name__)
 
 DESKTOP_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 class Workspace:
@@ -79,6 +77,7 @@ class Workspace:
         """Add the block's time to the stage's."""
         started = time.perf_counter()
         yield
+        release_freed_memory()
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
         if self.stages.exists():
             with replacing(self.stages / "seconds.json") as partial:
@@ -96,7 +95,7 @@ class Workspace:
         self.holds(fingerprint)  # files may have been put there while the job ran
         if not self.out.exists():
             draft.rename(self.out)
-        elif not _exchange(draft, self.out):
+        elif not exchange(draft, self.out):
             self.out.rename(self.folder / "previous")
             try:
                 draft.rename(self.out)
@@ -147,10 +146,3 @@ def claim(out: Path, settings: Record, inputs: Sequence[Path], *, overwrite: boo
 
 def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step, where the system and the file system can."""
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    arguments = (_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
-    return renameat2 is not None and renameat2(*arguments) == 0

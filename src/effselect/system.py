@@ -1,0 +1,20 @@
+"""Two calls into Linux's C library that Python does not wrap. Elsewhere they do nothing."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what each thread has freed, so that one stage's peak would lie under all later ones."""
+    if trim := getattr(_LIBRARY, "malloc_trim", None):
+        trim(0)
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step. False where the system or the file system cannot."""
+    rename = getattr(_LIBRARY, "renameat2", None)
+    return rename is not None and rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
