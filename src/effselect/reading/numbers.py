@@ -93,7 +93,7 @@ def _without_unit(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     first = last = 0
     for length in range(1, min(4, end - start)):
         first = first << 8 | data[start + length - 1]
-        last |= np.int64(data[end - length]) << 8 * (length - 1)
+        last |= numba.int64(data[end - length]) << 8 * (length - 1)
         if first in _UNITS:
             return value_span(data, start + length, end)
         if last in _UNITS:
