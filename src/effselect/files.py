@@ -1,4 +1,4 @@
-"""Writing files so that a reader finds all of one or none of it."""
+"""Paths, and writing files so that a reader finds all of one or none of it."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` as the home folder. Unlike pathlib's, it leaves a name such as `~old.csv` alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager
@@ -34,10 +39,13 @@ def save_tensors(path: Path, tensors: dict[str, "Tensor"], note: str = "") -> No
     from safetensors.torch import save_file
 
     with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
         try:
             save_file(tensors, partial, {"note": note})
         except SafetensorError as error:
             raise OSError(f"{path} could not be written: {error}") from error
+        partial.chmod(mode)  # safetensors makes its files private, so another account could not serve the model
 
 
 def load_tensors(path: Path) -> tuple[dict[str, "Tensor"], str]:

@@ -49,13 +49,23 @@ def test_a_cell_equals_select_with_the_same_seed(comparison):
     assert cell["auc"].item() == run.metrics["selected"]["test"]["auc"]
 
 
-def test_differences_are_paired_t_intervals(comparison):
+def test_noise_on_fixed_test_rows_has_no_winner():
+    distinct = []
+    for draw in range(3):
+        rows = ROWS.with_columns(pl.col("click").shuffle(draw))
+        given = {"valid": rows[2000:2500], "test": rows[2500:], "seeds": 4, "keep": "20%"}
+        record = effselect.compare(rows[:2000], methods="frequency,mutual-information", **QUICK | given).record
+        distinct += [gap["distinct"] for gap in record["differences"]]
+    assert sum(distinct) <= 1
+
+
+def test_differences_are_paired_and_a_little_wider_than_t_intervals(comparison):
     gaps = {(gap["method"], gap["other"], gap["keep"]): gap for gap in comparison.record["differences"]}
     random, frequency = (comparison.results.filter(method=name, keep="5%")["auc"] for name in ("random", "frequency"))
     interval = stats.ttest_rel(random, frequency).confidence_interval()
     gap = gaps["random", "frequency", "5%"]
-    assert (gap["auc"] - gap["auc_margin"], gap["auc"] + gap["auc_margin"]) == pytest.approx(interval, rel=1e-4)
-    assert gap["distinct"] == (interval.high < 0)
+    assert gap["auc"] == pytest.approx((interval.low + interval.high) / 2)
+    assert 1 < gap["auc_margin"] / (interval.high - gap["auc"]) < 1.5
     assert not gaps["random", "frequency", "1.0"]["distinct"]
     assert "cannot be told apart" in comparison.report.read_text(encoding="utf-8")
 

@@ -158,3 +158,26 @@ def test_bad_options_are_refused_and_leave_nothing(options, message, tmp_path):
 def test_quality_on_real_samples(samples, file, preset, floor, method, keep):
     run = effselect.select(samples / file, preset=preset, method=method, keep=keep, hidden=(64, 64))
     assert run.metrics["selected"]["test"]["auc"] > floor
+
+
+def test_where_ids_come_and_go_later_rows_judge_the_size():
+    random = np.random.default_rng(0)
+    day = np.arange(8000) // 400
+    campaign, site = day * 5 + random.integers(0, 5, 8000), random.integers(0, 4, 8000)
+    labels = random.logistic(size=8000) < random.normal(0, 1, 100)[campaign] + site - 1.5
+    rows = pl.DataFrame({"click": labels, "day": day, "campaign": campaign, "site": site})
+    run = effselect.select(rows, time="day", keep=4, always_keep="site", max_auc_drop=0.01, **QUICK | {"epochs": 8})
+    assert run.record["gate"]["judged_on"] == "validation rows"
+
+
+def test_rows_without_weight_do_not_starve_a_fold():
+    weight = (pl.int_range(pl.len()).over("click") < 6).cast(pl.Float32)
+    run = select(
+        TRAIN.with_columns(w=weight),
+        weight="w",
+        valid=VALID.with_columns(w=1),
+        test=TEST.with_columns(w=1),
+        keep=5,
+        max_auc_drop=0.4,
+    )
+    assert run.record["gate"]["judged_rows"] > 0

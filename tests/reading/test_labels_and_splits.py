@@ -84,6 +84,7 @@ def test_the_seed_sets_the_split_and_a_given_split_leaves_the_other_a_tenth():
         (lambda time: f"{time:%d/%m/%Y %H:%M}", {}),
         (lambda time: f"{time:%m/%d/%Y}", {}),
         (lambda time: f"{time:%d %b %Y}", {}),
+        (lambda time: f"{time:%d/%b/%Y:%H:%M:%S} +0000", {}),
         (lambda time: int(time.timestamp()), {"time": "when"}),
     ],
 )
@@ -122,6 +123,7 @@ def test_several_date_columns_are_refused_until_one_is_named():
     "leak",
     [
         lambda row, click: "ab"[click],
+        lambda row, click: [5, 6] + [1] * click,
         lambda row, click: click + row / 1000,
         lambda row, click: f"order-{row}" if click else None,
     ],

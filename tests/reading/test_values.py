@@ -1,6 +1,7 @@
 import re
 import zlib
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -201,3 +202,16 @@ def test_the_encoder_gives_the_ids_that_training_saw(file):
     np.testing.assert_array_equal(shard.lists[0].ids, dataset.train.shards[0].lists[0].ids)
     with pytest.raises(InputError, match="no column 'price'"):
         list(encoder_of(dataset).encode({"id": 1, "tags": "a"}))
+
+
+def test_a_number_that_training_gives_no_way_to_read_is_refused_when_predicting(file):
+    encoder = encoder_of(read(file(csv_text(table(price=["0,33", "1,75"]), ";"))))
+    with pytest.raises(InputError, match=r"holds '1\.250'.*--decimal"):
+        list(encoder.encode({"price": "1.250"}))
+    assert next(encoder.encode({"price": "1.250"}, decimal=".")).ids == next(encoder.encode({"price": 1.25})).ids
+
+
+def test_whole_decimals_are_ids():
+    columns = table(id=[Decimal("42.00"), Decimal("100.00")])
+    for data in (pl.DataFrame(columns), pd.DataFrame(columns)):
+        assert values_of(read(data), "id") == {"42", "100"}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 from planted import QUICK, clicks
@@ -116,3 +117,35 @@ def test_a_second_job_at_one_folder_is_refused(tmp_path):
             select(tmp_path / "run")
         assert first.folder.exists()
     assert select(tmp_path / "run").path.exists()
+
+
+def test_a_loaded_run_never_passes_off_its_replacement_as_itself(out, tmp_path):
+    old = effselect.load(out)
+    select(out, 11, overwrite=True)
+    with pytest.raises(InputError, match="was replaced"):
+        old.save(tmp_path / "best")
+    with pytest.raises(InputError, match="another run"):
+        old.scores.head()
+
+
+def test_all_files_get_the_usual_permissions(out):
+    assert len({path.stat().st_mode for path in out.iterdir()}) == 1
+
+
+def test_a_run_inside_the_datas_folder_is_not_taken_for_data(tmp_path):
+    ROWS.write_csv(tmp_path / "~day.csv")
+    first, second = (select(tmp_path / "run", data=tmp_path) for _ in range(2))
+    assert first.record == second.record
+
+
+def test_a_refused_command_leaves_an_interrupted_jobs_stages_and_times(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("effselect.jobs.measuring.field_figures", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            select(tmp_path / "run")
+    stages = tmp_path / ".run.effselect" / "stages"
+    before = contents(stages)
+    with pytest.raises(InputError, match="names no field"):
+        select(tmp_path / "run", always_keep="nope")
+    assert contents(stages) == before
+    assert select(tmp_path / "run").record["seconds"]["retrain"] > json.loads(before["seconds.json"])["retrain"]

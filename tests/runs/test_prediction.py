@@ -93,3 +93,16 @@ def test_awkward_names_and_values_stay_text(tmp_path):
     assert run.encode(rows).to_numpy().min() == 1
     run.write_encoded(rows, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines()[0] == "type,a.b,count,value,row,field,'=1+1,^x.*$,*"
+
+
+def test_a_blank_line_of_a_one_column_file_is_a_row(file):
+    training = file(ROWS.select("click", "site").write_csv(), "training.csv")
+    run, sites = (
+        effselect.select(training, keep=5, **QUICK),
+        ROWS.select("site")[:3].vstack(pl.DataFrame({"site": [None, "a"]})),
+    )
+    np.testing.assert_array_equal(run.predict(file(sites.write_csv())), run.predict(sites))
+    with pytest.raises(InputError, match="never overwritten"):
+        run.write_predictions(sites, training)
+    with pytest.raises(InputError, match="Did you mean 'separator'"):
+        run.predict(sites, seperator=",")

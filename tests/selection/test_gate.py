@@ -65,7 +65,7 @@ def test_an_unsure_pass_needs_a_larger_size_to_pass_too():
 def test_judging_rows_neither_train_score_nor_stop(monkeypatch, judging_rows):
     monkeypatch.setattr(gate_module, "JUDGING_ROWS", judging_rows)
     gate = Gate(main_effects()[0], quick_trainer(), rank, 0.001)
-    assert gate.cross_fitted is (judging_rows > 100)
+    assert gate.judged_on == ("training rows" if judging_rows > 100 else "validation rows")
 
     def rows_of(split):
         stored = np.arange(len(split)) if split.selected is None else split.selected

@@ -1,6 +1,7 @@
 """The command line."""
 
 import errno
+import re
 import sys
 
 from effselect.cli.commands import app
@@ -14,7 +15,10 @@ def main() -> None:
         app(prog_name="effselect")
     except EffselectError as error:
         _fail(str(error), error.exit_status)
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch raises RuntimeError for the processor's memory, and a subclass of it for the GPU's.
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
         _fail("Out of memory. Raise --min-count, or lower --dim or --batch-size.", SYSTEM_FAILURE)
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)

@@ -97,7 +97,7 @@ def print_comparison(comparison: "Comparison") -> None:
     for mean in record["means"]:
         cell, against_full = (mean["method"], mean["model"], mean["keep"]), ""
         if gap := gaps.get(cell):
-            against_full = f"{gap['auc']:+.4f}" + ("" if gap["auc_margin"] is None else f" +/- {gap['auc_margin']:.4f}")
+            against_full = f"{gap['auc']:+.4f} +/- {gap['auc_margin']:.4f}"
         table.add_row(*cell, f"{mean['values']:,.0f}", f"{mean['auc']:.4f}", against_full)
     _print_result(comparison, table)
 

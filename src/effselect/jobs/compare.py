@@ -20,13 +20,14 @@ from effselect.errors import look_up, require
 from effselect.files import replacing
 from effselect.jobs import measuring
 from effselect.jobs.config import with_config
-from effselect.jobs.differences import FULL, summarise
+from effselect.jobs.differences import FULL, compared_pairs, paired_difference, summarise
 from effselect.jobs.select import require_candidates
 from effselect.jobs.settings import Settings, in_folder, picked, versions
 from effselect.models.click_model import BACKBONES
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
-from effselect.runs.record import REPORT, RESULTS, Record, seal
+from effselect.reading.schema import Schema
+from effselect.runs.record import REPORT, RESULTS, SCHEMA, Record, seal
 from effselect.runs.report.comparison import write_comparison_report
 from effselect.runs.run import Comparison
 from effselect.runs.summary import comparison_sentence
@@ -36,6 +37,7 @@ from effselect.scoring.methods import METHODS, score
 from effselect.selection.budget import Budget
 from effselect.selection.ranking import Ranking
 from effselect.training.evaluation import evaluate
+from effselect.training.metrics import Outcomes
 from effselect.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -102,23 +104,30 @@ def compare(data: Data = None, *, config: str | os.PathLike[str] | None = None, 
             if workspace.holds(dataset.fingerprint):
                 logger.info("%s already holds this comparison.", out)
             else:
+                require_candidates(dataset)
+                for keep in grid.keep:  # refused now, and not hours into the work
+                    Budget.parse(keep).rows(dataset.layout, settings.model.dim)
                 workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions()})
-                _publish(dataset, list(_results(dataset, settings, grid, workspace)), settings, workspace)
+                results, differences = zip(*_each_seed(dataset, settings, grid, workspace), strict=True)
+                _publish(dataset, results, differences, settings, workspace)
             return Comparison(workspace.out)
 
     return in_folder(options.get("out"), run_at)
 
 
-def _results(first: Dataset, settings: Settings, grid: Grid, workspace: Workspace) -> Iterator[Record]:
+def _each_seed(
+    first: Dataset, settings: Settings, grid: Grid, workspace: Workspace
+) -> Iterator[tuple[list[Record], list[Record]]]:
+    """Each seed's results and paired differences."""
     with progress.task("Comparing", grid.seeds * len(grid.models) * len(grid.cells())) as advance:
         for seed in range(settings.data.seed, settings.data.seed + grid.seeds):
             seeded = replace(settings, data=replace(settings.data, seed=seed))
-            split = _Split(seeded, workspace, first if seed == settings.data.seed else None)
+            split, results = _Split(seeded, workspace, first if seed == settings.data.seed else None), []
             for model in grid.models:
                 for method, keep in grid.cells():
-                    yield split.result(method, model, keep, grid)
+                    results.append(split.result(method, model, keep))
                     advance(1)
-            split.discard_models()
+            yield results, split.finish(results)
 
 
 class _Split:
@@ -126,8 +135,8 @@ class _Split:
 
     def __init__(self, settings: Settings, workspace: Workspace, dataset: Dataset | None) -> None:
         self.settings, self.workspace, self._dataset = settings, workspace, dataset
-        self.trainer = settings.trainer(workspace.stages / f"seed {settings.data.seed}")
-        self.journal = workspace.stages / f"seed {settings.data.seed}.json"
+        self.folder = workspace.stages / f"seed {settings.data.seed}"
+        self.trainer, self.journal = settings.trainer(self.folder), self.folder.with_suffix(".json")
         self.done: Record = json.loads(self.journal.read_bytes()) if self.journal.exists() else {}
 
     @property
@@ -137,25 +146,30 @@ class _Split:
                 self._dataset = read(self.settings.sources, self.settings.data)
         return self._dataset
 
-    def result(self, method: str, model: str, keep: str, grid: Grid) -> Record:
+    def result(self, method: str, model: str, keep: str) -> Record:
         cell = f"{method} {model} {keep}"
         if cell not in self.done:
-            require_candidates(self.dataset)
-            rows = {
-                each: Budget.parse(each).rows(self.dataset.layout, self.settings.model.dim)
-                for each in (*grid.keep, keep)
-            }
+            rows = Budget.parse(keep).rows(self.dataset.layout, self.settings.model.dim)
             trainer = replace(self.trainer.within(model), model=replace(self.settings.model, model=model))
-            plan, seconds = self._plan(method, rows[keep], trainer)
+            plan, seconds = self._plan(method, rows, trainer)
             figures = self._trained(plan, trainer)
             identity = {"method": method, "model": model, "keep": keep, "seed": trainer.seed}
             self._note(cell, figures | identity | {"seconds": seconds + figures["seconds"]})
             logger.info("Seed %d, %s, %s at %s: test AUC %.4f.", trainer.seed, model, method, keep, figures["auc"])
         return self.done[cell]
 
-    def discard_models(self) -> None:
-        assert self.trainer.folder is not None
-        shutil.rmtree(self.trainer.folder, ignore_errors=True)
+    def finish(self, results: Sequence[Record]) -> list[Record]:
+        """The paired differences. The seed's scores and predictions are not needed after them."""
+
+        def outcomes(result: Record) -> Outcomes:
+            test = self.dataset.test
+            return Outcomes(np.load(self.folder / result["logits"]), test.labels, test.weights)
+
+        if "differences" not in self.done:
+            pairs = compared_pairs(results)
+            self._note("differences", [paired_difference(*pair, *map(outcomes, pair)) for pair in pairs])
+        shutil.rmtree(self.folder, ignore_errors=True)
+        return self.done["differences"]
 
     def _plan(self, method: str, rows: int, trainer: Trainer) -> tuple[Plan, float]:
         """The plan, and the seconds that its scores took when they were first computed."""
@@ -179,7 +193,10 @@ class _Split:
                 model = trainer.fit(smaller, name).model
             seconds = time.perf_counter() - started
             with self.workspace.stage("evaluate"):
-                figures = measuring.quality(evaluate(model, smaller.test, trainer.device), smaller.test.groups)
+                outcomes = evaluate(model, smaller.test, trainer.device)
+                figures = measuring.quality(outcomes, smaller.test.groups)
+            with replacing(self.folder / f"{key}.npy") as partial, partial.open("wb") as file:
+                np.save(file, outcomes.logits)
             values = candidate_values(self.dataset).with_columns(kept=plan.kept[plan.source.value_mask()])
             backbone = model.parameter_count - model.table.numel()
             sizes = measuring.table_sizes(plan, values, trainer.model.dim, backbone)
@@ -189,6 +206,7 @@ class _Split:
                 "bytes": sizes["bytes"]["selected"],
                 "fields": measuring.field_figures(self.dataset, plan),
                 "seconds": seconds,
+                "logits": f"{key}.npy",
             }
             self._note(key, figures)
             trainer.forget(name)
@@ -200,7 +218,17 @@ class _Split:
             partial.write_text(json.dumps(self.done), encoding="utf-8")
 
 
-def _publish(dataset: Dataset, results: list[Record], settings: Settings, workspace: Workspace) -> None:
+def _publish(
+    dataset: Dataset,
+    by_seed: Sequence[list[Record]],
+    differences: Sequence[list[Record]],
+    settings: Settings,
+    workspace: Workspace,
+) -> None:
+    assert dataset.folder is not None
+    results = [result for own in by_seed for result in own]
+    is_redrawn = Schema.load(dataset.folder / SCHEMA).split == "random" and settings.data.test is None
+    overlap = len(dataset.test) / (len(dataset.train) + len(dataset.valid) + len(dataset.test)) if is_redrawn else 1.0
     columns = [*COLUMNS, *(["group_auc"] if "group_auc" in results[0] else [])]
     record = {
         "kind": "compare",
@@ -208,12 +236,12 @@ def _publish(dataset: Dataset, results: list[Record], settings: Settings, worksp
         "versions": versions(),
         "fingerprint": dataset.fingerprint,
         **measuring.split_sizes(dataset),
-        **summarise(results),
+        **summarise(by_seed, differences, overlap),
         "seconds": workspace.seconds,
     }
     record["summary"] = comparison_sentence(record)
     with workspace.publishing(dataset.fingerprint) as draft:
         pl.DataFrame({name: [result[name] for result in results] for name in columns}).write_csv(draft / RESULTS)
         write_comparison_report(draft / REPORT, record, results)
-        settings.write_config(draft, "compare", workspace.settings, workspace.out)
+        settings.write_config(draft, "compare", workspace.settings)
         seal(draft, record)

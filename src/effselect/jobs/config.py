@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from effselect.errors import InputError, require
+from effselect.files import expanded
 from effselect.jobs.options import Option, checked, options_of
 from effselect.reading.options import as_sources
 
@@ -27,14 +28,16 @@ def with_config(command: str, given: Mapping[str, Any], config: str | os.PathLik
 def write_config(path: Path, command: str, options: Mapping[str, Any]) -> None:
     """Write the file that repeats a job from any folder. Tables in memory are left for the caller to give."""
     known, entries = options_of(command) | ARGUMENTS, {}
+    heading = f"# effselect {command} --config {path.name} [--out ANOTHER_FOLDER]\n"
     for name, value in options.items():
         if known[name].kind == "sources":
             sources = as_sources(value)
             is_files = sources and all(isinstance(source, str) for source in sources)
             value = [_source_from(Path.cwd(), source) for source in sources] if is_files else None
+            if sources and not is_files:
+                heading += f"# `{name}` was a table in memory. Give it again.\n"
         if value not in (None, []):
             entries[name.replace("_", "-")] = value
-    heading = f"# effselect {command} --config {path.name} [--out ANOTHER_FOLDER]\n"
     path.write_text(heading + tomli_w.dumps(entries), encoding="utf-8")
 
 
@@ -49,7 +52,7 @@ def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:
         folder = path.absolute().parent
         for name, value in options.items():
             if known[name].kind == "place":
-                options[name] = str(folder / Path(value).expanduser())
+                options[name] = str(folder / expanded(value))
             elif known[name].kind == "sources":
                 sources = as_sources(value)
                 require(all(isinstance(source, str) for source in sources), f"{name} takes paths, not {value!r}.")
@@ -65,5 +68,5 @@ def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:
 
 def _source_from(folder: Path, source: str) -> str:
     """An absolute path or glob. In a glob, brackets in the folder's own name must not become a pattern."""
-    path = Path(source).expanduser()
+    path = expanded(source)
     return str(folder / path if (folder / path).exists() else Path(glob.escape(str(folder))) / path)

@@ -4,7 +4,7 @@ from effselect.jobs.select import select
 from effselect.reading.generated import ClickGenerator
 from effselect.runs.run import Run
 
-ROWS = 60_000
+ROWS = 40_000
 
 
 def demo(out: str, *, overwrite: bool = False) -> Run:

@@ -1,48 +1,62 @@
 """Means over seeds, and paired differences between methods, with 95% intervals."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import combinations
 from statistics import fmean, stdev
 
 import numpy as np
 
 from effselect.runs.record import Record
+from effselect.training.metrics import Estimate, Outcomes, auc_drop, logloss_rise
 
 FULL = "full"
+MEASURES = ("auc", "logloss", "calibration", "values", "parameters", "seconds")
+NORMAL_QUANTILE = 1.96
 
 
-def summarise(results: Sequence[Record]) -> Record:
-    """`means` per method, model and budget; `differences` between those of a budget, and from the full model."""
-    cells: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
-    for result in sorted(results, key=lambda result: result["seed"]):
-        cells[result["method"], result["model"], result["keep"]].append(result)
+def compared_pairs(results: Sequence[Record]) -> Iterator[tuple[Record, Record]]:
+    """Of one seed's results: each with the earlier ones of its model and budget, and with its full model."""
+    for other, own in combinations(results, 2):
+        if own["model"] == other["model"] and (other["method"] == FULL or own["keep"] == other["keep"]):
+            yield own, other
+
+
+def paired_difference(own: Record, other: Record, outcomes: Outcomes, others: Outcomes) -> Record:
+    """On one seed's test rows, with the standard errors that the choice of those rows brings."""
+    auc, logloss = auc_drop(outcomes, others), logloss_rise(others, outcomes)
+    names = {"model": own["model"], "keep": own["keep"], "method": own["method"], "other": other["method"]}
+    return {"names": names, "auc": asdict(auc), "logloss": asdict(logloss)}
+
+
+def summarise(results: Sequence[Sequence[Record]], differences: Sequence[Sequence[Record]], overlap: float) -> Record:
+    """Both lists have one entry per seed. `overlap` is the share of test rows that two seeds have in common."""
     means = [
-        {"method": method, "model": model, "keep": keep, "auc_margin": margin([row["auc"] for row in rows])}
-        | {
-            name: fmean(row[name] for row in rows)
-            for name in ("auc", "logloss", "calibration", "values", "parameters", "seconds")
-        }
-        for (method, model, keep), rows in cells.items()
+        {name: cell[0][name] for name in ("method", "model", "keep")}
+        | {name: fmean(result[name] for result in cell) for name in MEASURES}
+        for cell in zip(*results, strict=True)
     ]
-    differences = []
-    for (other, model, other_keep), (method, second_model, keep) in combinations(cells, 2):
-        if model == second_model and (other == FULL or keep == other_keep):
-            pairs = list(zip(cells[method, model, keep], cells[other, model, other_keep], strict=True))
-            difference: Record = {"model": model, "keep": keep, "method": method, "other": other}
-            for name in ("auc", "logloss"):
-                gaps = [own[name] - others[name] for own, others in pairs]
-                difference |= {name: fmean(gaps), f"{name}_margin": margin(gaps)}
-            distinct = difference["auc_margin"] is not None and abs(difference["auc"]) > difference["auc_margin"]
-            differences.append(difference | {"distinct": distinct})
-    return {"means": means, "differences": differences}
+    summaries = []
+    for pair in zip(*differences, strict=True):
+        summary = dict(pair[0]["names"])
+        for name in ("auc", "logloss"):
+            gaps = [Estimate(**difference[name]) for difference in pair]
+            summary |= {name: fmean(gap.value for gap in gaps), f"{name}_margin": margin(gaps, overlap)}
+        summaries.append(summary | {"distinct": abs(summary["auc"]) > summary["auc_margin"]})
+    return {"means": means, "differences": summaries}
 
 
-def margin(samples: Sequence[float]) -> float | None:
-    """Half the width of the mean's 95% interval. One sample gives none."""
-    count = len(samples)
-    return t_quantile(count - 1) * stdev(samples) / math.sqrt(count) if count > 1 else None
+def margin(gaps: Sequence[Estimate], overlap: float) -> float:
+    """Half the width of the mean's 95% interval.
+
+    The spread over seeds misses the luck of the test rows that they all share, so that is added.
+    """
+    count, row_luck = len(gaps), NORMAL_QUANTILE * math.sqrt(fmean(gap.error**2 for gap in gaps))
+    if count == 1:
+        return row_luck
+    seed_luck = t_quantile(count - 1) * stdev(gap.value for gap in gaps) / math.sqrt(count)
+    return math.hypot(seed_luck, math.sqrt(overlap) * row_luck)
 
 
 def t_quantile(freedom: int) -> float:

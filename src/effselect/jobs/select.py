@@ -58,8 +58,9 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
             if workspace.holds(dataset.fingerprint):
                 logger.info("%s already holds this run.", out)
             else:
+                job = _Job(dataset, settings, selection, workspace)  # which refuses before any stage is discarded
                 workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions()})
-                _Job(dataset, settings, selection, workspace).run()
+                job.run()
             return Run(workspace.out, device=settings.device)
 
     return in_folder(options.get("out"), run_at)
@@ -86,6 +87,8 @@ class _Job:
         if selection.keep is not None:
             self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, settings.model.dim)
             by_count.require_room(self.budget_rows)
+            if not self.budget_rows:
+                logger.warning("--keep %s rounds down to no value at all.", selection.keep)
 
     def run(self) -> None:
         tolerance = self.selection.tolerance
@@ -131,7 +134,7 @@ class _Job:
         with self.workspace.stage("retrain"):
             selected = gate.final.shrunk(verdict.rows)
         figures = _verdict_figures(verdict) | {
-            "cross_fitted": gate.cross_fitted,
+            "judged_on": gate.judged_on,
             "trials": [_verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
         }
         return _Choice(ranking, ranking.plan(verdict.rows), selected, full, figures)
@@ -192,7 +195,7 @@ class _Job:
             }
             record["summary"] = selection_sentence(record)
             write_selection_report(draft / names.REPORT, record, scores if workspace.settings["show_values"] else None)
-            self.settings.write_config(draft, "select", workspace.settings, workspace.out)
+            self.settings.write_config(draft, "select", workspace.settings)
             seal(draft, record)
 
 

@@ -71,8 +71,8 @@ class Settings:
         shared = data | asdict(self.model) | asdict(self.training) | asdict(self.scoring)
         return json.loads(json.dumps(shared | {"device": self.device, "precision": self.precision} | own))
 
-    def write_config(self, folder: Path, command: str, recorded: Record, out: Path) -> None:
-        places = {"data": self.sources, "valid": self.data.valid, "test": self.data.test, "out": str(out)}
+    def write_config(self, folder: Path, command: str, recorded: Record) -> None:
+        places = {"data": self.sources, "valid": self.data.valid, "test": self.data.test, "out": "."}
         write_config(folder / CONFIG, command, places | recorded)
 
 

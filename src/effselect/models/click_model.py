@@ -52,9 +52,7 @@ class ClickModel(nn.Module):
         """`[batch, fields, dim]`, with each list's vectors averaged."""
         vectors = gather_rows(self.table, batch.ids)
         if batch.cells is not None:
-            cells, shares = self.tensor(batch.cells), self.tensor(batch.shares)
-            pooled = vectors.new_zeros(len(batch) * batch.fields, vectors.shape[1])
-            vectors = pooled.index_add_(0, cells, vectors * shares[:, None])
+            vectors = sum_by_place(vectors * self.tensor(batch.shares)[:, None], batch.cells, len(batch) * batch.fields)
         return vectors.view(len(batch), batch.fields, -1)
 
     def per_occurrence(self, batch: Batch, gradients: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from effselect.errors import InputError
+from effselect.files import expanded
 
 DEFAULT_BYTES = 20 * 10**9
 MANIFEST = "manifest.json"
@@ -31,7 +32,7 @@ _LEASE = re.compile(rf"({_OWN_FOLDER.pattern})\.[0-9a-f]{{32}}\.lock")
 
 def cache_folder() -> Path:
     named = os.environ.get("EFFSELECT_CACHE")
-    return Path(named).expanduser().absolute() if named else platformdirs.user_cache_path("effselect")
+    return expanded(named).absolute() if named else platformdirs.user_cache_path("effselect")
 
 
 def cache_limit() -> int:

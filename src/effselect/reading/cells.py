@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import enum
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -42,6 +43,8 @@ def polars_column(series: pl.Series, name: str, place: Place) -> Column:
         large = (series.is_finite() & (series.abs() >= limit)).arg_true()
         inexact = large[0] if len(large) else None
         series = series.replace(0.0, 0.0)  # also meets -0.0
+    elif from_floats := series.dtype.is_decimal():
+        series = series.cast(pl.String).str.replace(r"(\.\d+?)0+$", "$1")
     elif isinstance(series.dtype, pl.Duration):
         series = series.dt.total_seconds(fractional=True)
     elif isinstance(series.dtype, pl.Datetime):
@@ -50,7 +53,7 @@ def polars_column(series: pl.Series, name: str, place: Place) -> Column:
         texts = Texts.from_series(series.cast(pl.String))
     except pl.exceptions.PolarsError:
         raise _unusable(place(0), name, f"{series.dtype} cells that are not UTF-8 text") from None
-    column = Column(texts, lengths, from_floats or series.dtype.is_decimal(), inexact)
+    column = Column(texts, lengths, from_floats, inexact)
     _require_short_cells(texts, lambda position: place(column.row_of(position)))
     return column
 
@@ -115,6 +118,8 @@ def _text(cell: Any) -> str | None:
     # pandas' markers are known by name, as pandas itself need not be installed.
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return ""
+    if isinstance(cell, decimal.Decimal) and cell.is_finite():
+        return re.sub(r"(\.\d+?)0+$", r"\1", f"{cell:f}")
     if isinstance(cell, _PLAIN):
         return str(cell) if cell == cell else ""
     if isinstance(cell, float | np.floating):

@@ -58,7 +58,8 @@ def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -
             own = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
             np.add.at(weighted, codes, own if lengths is None else own.repeat(lengths))
     occurrences = sum(tally.T, np.zeros(len(tally), np.int64))
-    return FieldCounts(occurrences, occurrences if weights is None else weighted, _held_out_auc(tally))
+    auc = _held_out_list_auc(field, kinds, tally) if field.rule.multi_valued else _held_out_auc(tally)
+    return FieldCounts(occurrences, occurrences if weights is None else weighted, auc)
 
 
 def build_vocabulary(field: ScannedField, counted: Sequence[FieldCounts], min_count: int) -> Vocabulary:
@@ -86,16 +87,33 @@ def build_vocabulary(field: ScannedField, counted: Sequence[FieldCounts], min_co
 def _held_out_auc(tally: np.ndarray) -> float:
     """The AUC in one half of the rows of each value's rate in the other. Mere unique ids score 0.5."""
     totals = np.array([column.sum() for column in tally.T], float)
-    if totals.min() < MIN_ROWS_FOR_LEAK / 2:
-        return 0.5
     known = tally[((tally[:, 0] | tally[:, 1]) > 0) & ((tally[:, 2] | tally[:, 3]) > 0)].astype(float)
     unseen = totals - known.sum(axis=0)
     unseen[:2] = 0
-    negatives, positives, test_negatives, test_positives = np.vstack([known, unseen]).T
-    rates = (positives + totals[1] / totals[:2].sum()) / (positives + negatives + 1)
+    counts = np.vstack([known, unseen])
+    return _auc(_rates(counts, totals), counts[:, 2], counts[:, 3])
+
+
+def _held_out_list_auc(field: ScannedField, kinds: np.ndarray, tally: np.ndarray) -> float:
+    """The same for lists, on the first rows: by the highest rate in each row's list, and by the lowest."""
+    rows, codes, lengths = next(field.blocks())
+    assert lengths is not None
+    rates, starts = _rates(tally[codes], tally.sum(axis=0)), lengths.cumsum() - lengths
+    return max(
+        _auc(pick.reduceat(rates, starts), kinds[rows] == 2, kinds[rows] == 3) for pick in (np.maximum, np.minimum)
+    )
+
+
+def _rates(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return (counts[:, 1] + totals[1] / max(totals[:2].sum(), 1)) / (counts[:, 0] + counts[:, 1] + 1)
+
+
+def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> float:
     _, ranks = np.unique(rates, return_inverse=True)
-    below, above = np.bincount(ranks, test_negatives), np.bincount(ranks, test_positives)
-    return float((above * (below.cumsum() - below / 2)).sum() / (totals[2] * totals[3]))
+    below, above = np.bincount(ranks, negatives), np.bincount(ranks, positives)
+    if min(below.sum(), above.sum()) < MIN_ROWS_FOR_LEAK / 2:
+        return 0.5
+    return float((above * (below.cumsum() - below / 2)).sum() / (below.sum() * above.sum()))
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)

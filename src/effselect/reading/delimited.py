@@ -84,7 +84,7 @@ class DelimitedFile:
         for piece in self._pieces(BLOCK_BYTES):
             rows = piece.rows
             # Without a label, a full row of empty cells is a row of missing values, and wants its prediction.
-            empty = (rows.filled == 0) & (self._labelled | (rows.cells < max(2, self._named)))
+            empty = (rows.filled == 0) & (self._labelled | (rows.cells < self._named))
             kept = skip + np.flatnonzero(~empty[skip:])
             blank, skip = blank + int(empty[skip:].sum()), 0
             if not len(kept):

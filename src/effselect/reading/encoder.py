@@ -81,7 +81,7 @@ class Encoder:
         names = schema.columns(labelled=True) if labelled else self._columns
         headerless = self._preset.headerless if self._preset else {}
         form = TextFormat(schema.encoding, schema.separator, names, schema.label, headerless)
-        sources = [open_source(item, form, self._preset, training=False) for item in expand(data, self._preset)]
+        sources = [open_source(item, form, self._preset, training=labelled) for item in expand(data, self._preset)]
         require(bool(sources), "No rows were given. Name a file, a folder or a table.")
         for source in sources[1:]:  # refused now, and not after hours on the files before it
             source.header.positions(names)
@@ -102,6 +102,7 @@ class Encoder:
                 rule,
                 separator=separators.get(rule.column) or rule.separator,
                 decimal=options.decimal or rule.decimal,
+                thousands=bool(options.decimal) or rule.thousands,
                 time_format=options.time_format or rule.time_format,
             )
             for rule in schema.fields

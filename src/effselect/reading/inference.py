@@ -8,7 +8,7 @@ import numpy as np
 
 from effselect.reading import numbers
 from effselect.reading.chunks import Chunk, Column, Source
-from effselect.reading.numbers import AMBIGUOUS, FORMS, OTHER, PROOF_OF, ROUNDED, parse_numbers
+from effselect.reading.numbers import AMBIGUOUS, FORMS, GROUPED_UNDER, OTHER, PROOF_OF, ROUNDED, parse_numbers
 from effselect.reading.roles import chunks_of
 from effselect.reading.schema import FieldRule
 from effselect.reading.transforms import NUMBER_FIX, lost_digits
@@ -38,7 +38,10 @@ def inferred(rule: FieldRule, forms: np.ndarray, undecided: bool, decimal: str |
     if undecided:
         numeric = forms[FRACTIONS].any() and _stray_share(forms) <= MAX_STRAY_SHARE
         rule = replace(rule, transform="bins" if numeric else "text")
-    return replace(rule, decimal=(decimal or decimal_mark(forms)) if rule.transform == "bins" else ".")
+    if rule.transform != "bins":
+        return replace(rule, decimal=".", thousands=True)
+    mark = decimal or decimal_mark(forms)
+    return replace(rule, decimal=mark, thousands=bool(decimal or forms[GROUPED_UNDER[mark]].any()))
 
 
 def check_ids(sources: Sequence[Source], name: str, forms: np.ndarray) -> None:

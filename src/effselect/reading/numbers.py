@@ -20,6 +20,8 @@ FORMS = 11
 AMBIGUOUS = [POINT_OR_GROUP, COMMA_OR_GROUP]
 PROOF_OF = {".": [POINT, GROUPED_BY_COMMA], ",": [COMMA, GROUPED_BY_POINT]}
 """The forms that only one decimal mark explains."""
+GROUPED_UNDER = {".": [COMMA_OR_GROUP, GROUPED_BY_COMMA], ",": [POINT_OR_GROUP, GROUPED_BY_POINT]}
+"""The forms that a decimal mark reads as thousands; the first of them could be a fraction too."""
 
 _POINT, _COMMA, _PLUS, _MINUS, _ZERO, _NINE, _E, _APOSTROPHE = b".,+-09e'"
 _LOWER_CASE = 0x20
@@ -40,13 +42,13 @@ def parse_numbers(column: Column, decimal: str) -> tuple[np.ndarray, np.ndarray,
     return numbers, forms, _parse(texts.data, texts.spans, decimal == ",", column.from_floats, numbers, forms)
 
 
-def numbers_in(chunk: Chunk, name: str, decimal: str, fix: str) -> np.ndarray:
+def numbers_in(chunk: Chunk, name: str, decimal: str, fix: str, thousands: bool = True) -> np.ndarray:
     """A column's numbers, with NaN where they are missing. `fix` says what to do about any other text."""
     numbers, forms, seen = parse_numbers(chunk.single(name), decimal)
     if seen >> OTHER & 1:
         raise chunk.refusal(name, int(np.argmax(forms == OTHER)), f"which is not a number. {fix}")
     if seen >> POINT_OR_GROUP & 3:
-        contrary = PROOF_OF["," if decimal == "." else "."]
+        contrary = PROOF_OF["," if decimal == "." else "."] + ([] if thousands else GROUPED_UNDER[decimal][:1])
         if np.isin(forms, contrary).any():
             raise chunk.refusal(
                 name,

@@ -1,4 +1,4 @@
-"""Everything but the vocabulary that turning a raw row into ids takes. docs/data.md gives its meaning."""
+"""Everything but the vocabulary that turning a raw row into ids takes. docs/runs.md gives its meaning."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -29,6 +29,8 @@ class FieldRule:
     """What joins the elements of a multi-valued field that comes as text."""
     decimal: str = "."
     """The decimal mark of numbers such as `1,234`, which can be read either way."""
+    thousands: bool = True
+    """Whether such a number may be read with the other mark setting off thousands. If not, it is refused."""
     time_format: str | None = None
     edges: tuple[float, ...] | None = None
     """Where one bin ends and the next begins. None until they are learned."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from effselect import progress
 from effselect.errors import InputError, require
+from effselect.files import expanded
 from effselect.reading.chunks import Chunk, Source, read_ahead
 from effselect.reading.delimited import DelimitedFile, TextFormat
 from effselect.reading.options import Data, DataOptions, as_sources
@@ -25,7 +26,7 @@ def inputs_by_split(data: Data, options: DataOptions) -> dict[str, list[Input]]:
     named = {"train": data, "valid": options.valid, "test": options.test}
     inputs = {split: expand(given, preset, split) for split, given in named.items() if as_sources(given)}
     require("train" in inputs, "No data was given. Name a file, a folder or a table.")
-    folders = [Path(item).expanduser() for item in as_sources(data) if isinstance(item, str)]
+    folders = [expanded(item) for item in as_sources(data) if isinstance(item, str)]
     for split in ("valid", "test"):
         if found := [path for folder in folders for path in _preset_files(folder, preset, split)]:
             inputs.setdefault(split, found)
@@ -100,7 +101,7 @@ def all_chunks(sources: Sequence[Source], names: Sequence[str], advance: progres
 
 def _files(name: str, preset: Preset | None, split: str) -> list[Path]:
     require("://" not in name, f"{name} is no local path. Download the data first.")
-    path = Path(name).expanduser()
+    path = expanded(name)
     if name and path.exists():
         files = _preset_files(path, preset, split) or _files_under(path)
     else:
@@ -122,6 +123,8 @@ def _files(name: str, preset: Preset | None, split: str) -> list[Path]:
 def _files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
+    if (path / "run.json").is_file() and (path / "effselect.toml").is_file():
+        return []  # a run that was written inside the data's folder
     children = sorted((child for child in path.iterdir() if not _is_marker(child.name)), key=_natural_order)
     return [file for child in children for file in _files_under(child)]
 

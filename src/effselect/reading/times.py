@@ -19,12 +19,12 @@ DATE_FORMATS = (
 CLOCKS = (
     "",
     *(f"{joint}%H:%M{rest}{zone}" for joint in " T" for rest in (":%S%.f", "") for zone in ("", "%#z")),
-    *(" %H:%M:%S%.f UTC", " %I:%M:%S%.f %p", " %I:%M %p"),
+    *(" %H:%M:%S%.f UTC", " %H:%M:%S%.f %z", ":%H:%M:%S %z", " %I:%M:%S%.f %p", " %I:%M %p"),
 )
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
     rf"^(\d{{1,4}}[-/]\d\d?[-/]\d{{1,4}}|\d{{4}}\.\d\d?\.\d\d?|\d\d?\.\d\d?\.\d{{4}}"
-    rf"|\d\d?[-/ ]{_MONTH}[-/ ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})($|[ T]\d\d?:\d\d)"
+    rf"|\d\d?[-/ ]{_MONTH}[-/ ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})($|[ T:]\d\d?:\d\d)"
 )
 _YEAR_1000 = -30_610_224_000
 _SAMPLE = 5000

@@ -42,7 +42,7 @@ class Transform:
     def numbers(self, chunk: Chunk) -> np.ndarray:
         if self.rule.transform == "time_bins":
             return times_in(chunk, self.rule.column, self.rule.time_format)
-        return numbers_in(chunk, self.rule.column, self.rule.decimal, NUMBER_FIX)
+        return numbers_in(chunk, self.rule.column, self.rule.decimal, NUMBER_FIX, self.rule.thousands)
 
     def binned(self, numbers: np.ndarray) -> Texts:
         bins = self._edges.searchsorted(numbers, side="right")

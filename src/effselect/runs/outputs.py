@@ -1,14 +1,16 @@
 """Writing one row per input row, in constant memory."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
 
-from effselect.errors import require
-from effselect.files import replacing
+from effselect.errors import InputError, require
+from effselect.files import expanded, replacing
+from effselect.runs.record import OWN_FILES, resembles_a_run
 
 logger = logging.getLogger(__name__)
 
@@ -18,17 +20,22 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_rows(path: Path, frames: Iterable[pl.DataFrame], protected: Sequence[Path]) -> int:
     """Write the frames as one table, in the format that the name asks for. Returns the number of rows."""
-    path, suffix = path.expanduser(), path.suffix.lower()
+    path, suffix = expanded(path), path.suffix.lower()
     require(
         suffix in (*SEPARATORS, ".parquet") and not path.is_dir(),
         f"--out {path} must be a file whose name ends in .csv, .tsv or .parquet.",
     )
+    path = Path(os.path.realpath(path))
+    is_input = path.exists() and any(other.exists() and path.samefile(other) for other in protected)
     require(
-        not (path.exists() and any(other.exists() and path.samefile(other) for other in protected)),
-        f"--out {path} is an input or part of the run, and is never overwritten. Name another file.",
+        not is_input and not (path.name in OWN_FILES and resembles_a_run(path.parent)),
+        f"--out {path} is an input or part of a run, and is never overwritten. Name another file.",
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path.resolve()) as partial:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{path.parent} cannot be written to: {error.strerror}. Name another --out.") from None
+    with replacing(path) as partial:
         return (
             _write_parquet(partial, frames)
             if suffix == ".parquet"

@@ -27,5 +27,5 @@ class Predictor:
 
     def probabilities(self, batches: Sequence[Batch]) -> np.ndarray:
         with self.device.workers() if len(batches) > 1 else nullcontext(Workers()) as workers:
-            logits = list(workers.map(lambda batch: batch_logits(self.model, batch, self.device), batches))
+            logits = workers.run(lambda batch: batch_logits(self.model, batch, self.device), batches)
         return sigmoid(np.concatenate([np.empty(0), *logits]))

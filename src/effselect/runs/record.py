@@ -19,6 +19,7 @@ CONFIG = "effselect.toml"
 # People move the report and edit the options; nothing is computed from either.
 UNCHECKED_FILES = (REPORT, CONFIG)
 OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, RESULTS, *UNCHECKED_FILES)
+REMEDY = "Restore the run from a copy, or make it again with --overwrite."
 
 Record = dict[str, Any]
 
@@ -39,24 +40,27 @@ def read_record(folder: Path) -> Record:
     """The record of a run whose files are all there and all as they were written."""
     path = folder / RECORD
     require(path.is_file(), f"{folder} is not a run: it has no {RECORD}. Name the folder that --out was given.")
-    remedy = "Restore the run from a copy, or make it again with --overwrite."
     try:
         record = json.loads(path.read_bytes())
         is_newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or is not a record of effselect's. {remedy}") from None
+        raise InputError(f"{path} is damaged, or is not a record of effselect's. {REMEDY}") from None
     if is_newer:
         raise NewerFormatError(
             f"{path} has format {record['format']}, and this version reads up to {FORMAT}. Upgrade effselect."
         )
-    require(record.pop("checksum", None) == _checksum(record), f"{path} was changed or is damaged. {remedy}")
-    for name, digest in record["files"].items():
-        require(name in OWN_FILES and (folder / name).is_file(), f"{folder / name} is missing. {remedy}")
-        require(
-            _digest(folder / name) == digest,
-            f"{folder / name} is damaged or comes from another run. {remedy}",
-        )
+    require(record.pop("checksum", None) == _checksum(record), f"{path} was changed or is damaged. {REMEDY}")
+    for name in record["files"]:
+        checked_file(folder, name, record)
     return record
+
+
+def checked_file(folder: Path, name: str, record: Record) -> Path:
+    """The path of one of a run's files, if it is still the one that the record was written with."""
+    path = folder / name
+    require(path.parent == folder and path.is_file(), f"{path} is missing. {REMEDY}")
+    require(_digest(path) == record["files"][name], f"{path} is damaged or comes from another run. {REMEDY}")
+    return path
 
 
 def resembles_a_run(folder: Path) -> bool:

@@ -3,7 +3,9 @@
 import os
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -13,13 +15,25 @@ import polars as pl
 
 from effselect import progress
 from effselect.dataset import Batch, Layout, Split
-from effselect.errors import require
+from effselect.errors import look_up, require
+from effselect.files import expanded
 from effselect.reading.encoder import Encoder
-from effselect.reading.options import Data
+from effselect.reading.options import Data, as_sources
 from effselect.reading.schema import Schema
 from effselect.runs.coverage import Coverage
 from effselect.runs.outputs import write_rows
-from effselect.runs.record import MODEL, OWN_FILES, REPORT, RESULTS, SCHEMA, SCORES, VOCABULARY, read_record
+from effselect.runs.record import (
+    CONFIG,
+    MODEL,
+    OWN_FILES,
+    REPORT,
+    RESULTS,
+    SCHEMA,
+    SCORES,
+    VOCABULARY,
+    checked_file,
+    read_record,
+)
 from effselect.runs.workspace import claim
 
 if TYPE_CHECKING:
@@ -43,7 +57,7 @@ class Result:
     """A folder that a job wrote, checked whole."""
 
     def __init__(self, path: Place, kind: str) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = expanded(path).resolve()
         self.record = read_record(self.path)
         """The content of `run.json`."""
         found = self.record["kind"]
@@ -60,9 +74,13 @@ class Result:
         with claim(Path(path), self.record["settings"], [], overwrite=overwrite) as workspace:
             if not workspace.holds(self.record["fingerprint"]):
                 with workspace.publishing(self.record["fingerprint"]) as draft:
-                    for name in OWN_FILES:
+                    for name in {*OWN_FILES, *self.record["files"]}:
                         if (self.path / name).exists():
                             shutil.copy(self.path / name, draft)
+                    require(read_record(draft) == self.record, f"{self.path} was replaced after this run was loaded.")
+
+    def file(self, name: str) -> Path:
+        return checked_file(self.path, name, self.record)
 
 
 class Comparison(Result):
@@ -72,7 +90,7 @@ class Comparison(Result):
     @cached_property
     def results(self) -> pl.DataFrame:
         """One row per trained model."""
-        return pl.read_csv(self.path / RESULTS, schema_overrides={"keep": pl.String}, glob=False)
+        return pl.read_csv(self.file(RESULTS), schema_overrides={"keep": pl.String}, glob=False)
 
 
 class Run(Result):
@@ -97,7 +115,7 @@ class Run(Result):
     @cached_property
     def scores(self) -> pl.DataFrame:
         """Every candidate: `field`, `value`, `count`, `score`, `kept`."""
-        return pl.read_parquet(self.path / SCORES, glob=False)
+        return pl.read_parquet(self.file(SCORES), glob=False)
 
     def predict(self, data: Data, **options: Unpack[FileOptions]) -> np.ndarray:
         """The probability of a click for each row of files, a table, or one row as a dict."""
@@ -139,10 +157,17 @@ class Run(Result):
         return self.layout.value_mask()
 
     def _protected(self, data: Data) -> list[Path]:
-        return [*self._encoder.input_files(data), *(self.path / name for name in OWN_FILES)]
+        """These inputs, and the files that the run was trained on."""
+        stored = {}
+        with suppress(OSError, ValueError):
+            stored = tomllib.loads((self.path / CONFIG).read_text(encoding="utf-8"))
+        trained_on = (source for name in ("data", "valid", "test") for source in as_sources(stored.get(name)))
+        return [*self._encoder.input_files(data), *(self.path / source for source in trained_on)]
 
     def _batches(self, data: Data, options: FileOptions, description: str) -> Iterator[list[Batch]]:
         """The batches of each piece of the input."""
+        for name in options:
+            look_up(FileOptions.__annotations__, name, "option")
         coverage = Coverage(self.layout, self._known_ids)
         with progress.task(description, 1) as advance:
             for shard in self._encoder.encode(data, advance=advance, **options):

@@ -73,10 +73,9 @@ def caveats(record: Record) -> list[str]:
     """How far the figures can be trusted."""
     notes, gate = [], record.get("gate")
     if gate and gate["rows"] < record["values"]["candidates"]:
-        rows = "training rows, held out in folds" if gate["cross_fitted"] else "held-out validation rows"
         drop = gate["auc_drop"]
         notes.append(
-            f"On {gate['judged_rows']:,} {rows}, this size changed AUC by {-drop['value']:+.4f} "
+            f"On {gate['judged_rows']:,} held-out {gate['judged_on']}, this size changed AUC by {-drop['value']:+.4f} "
             f"(standard error {drop['error']:.4f}). The confidence that it loses at most {gate['max_auc_drop']:g} AUC "
             f"and {gate['max_logloss_rise']:.2g} logloss is {min(gate['confidence'], 0.99):.0%}."
         )
@@ -87,5 +86,5 @@ def caveats(record: Record) -> list[str]:
     if record["settings"].get("refit"):
         notes.append("The stored model was then trained again on all rows. These figures are from before that.")
     if record["settings"].get("seeds") == 1:
-        notes.append("One seed gives no intervals. Use --seeds 3 or more to tell methods apart.")
+        notes.append("With one seed, the intervals leave out the luck of training. Use --seeds 3 or more.")
     return notes

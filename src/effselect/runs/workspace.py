@@ -12,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from effselect.errors import EffselectError, InputError, require
-from effselect.files import flush, replacing
-from effselect.runs.record import OWN_FILES, NewerFormatError, Record, read_record, resembles_a_run
+from effselect.files import expanded, flush, replacing
+from effselect.runs.record import OWN_FILES, REPORT, NewerFormatError, Record, read_record, resembles_a_run
 from effselect.system import exchange, release_freed_memory
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ class Workspace:
         self.stages = self.folder / "stages"
         """Finished stages and epochs."""
         self.seconds: dict[str, float] = {}
+        self._is_resumed = False
 
     def holds(self, fingerprint: str | None = None) -> bool:
         """Whether `out` is this very run already. Anything else there that must not be replaced is refused."""
@@ -39,9 +40,12 @@ class Workspace:
         if not names:
             return False
         require(resembles_a_run(out), f"--out {out} is not a run, and is never overwritten. Name a new folder.")
+        own_files: set[str] = set()
         try:
             record = read_record(out)
-            if record["settings"] == self.settings and fingerprint in (None, record["fingerprint"]):
+            is_same = record["settings"] == self.settings and fingerprint in (None, record["fingerprint"])
+            own_files = set(record["files"])
+            if is_same and (REPORT in names or not self._overwrite):
                 return True
         except InputError as error:
             if isinstance(error, NewerFormatError) or not self._overwrite:
@@ -50,7 +54,7 @@ class Workspace:
             self._overwrite,
             f"--out {out} holds a run of other data or settings. Add --overwrite to replace it.",
         )
-        foreign = sorted(names - set(OWN_FILES))
+        foreign = sorted(names - set(OWN_FILES) - own_files)
         require(
             not foreign,
             f"Replacing {out} would delete what is no part of that run. Move {', '.join(foreign)} away.",
@@ -59,7 +63,9 @@ class Workspace:
 
     def resume(self, identity: Record) -> None:
         """Keep the stages of an interrupted job only if it had the same settings and identity."""
-        path, text = self.stages / "job.json", json.dumps([self.settings, identity], sort_keys=True)
+        deciding = {name: value for name, value in self.settings.items() if name != "show_values"}
+        path, text = self.stages / "job.json", json.dumps([deciding, identity], sort_keys=True)
+        self._is_resumed = True
         if path.exists() and path.read_text(encoding="utf-8") == text:
             logger.info("Going on from the interrupted run's last finished stage.")
             if (self.stages / "seconds.json").exists():
@@ -67,6 +73,8 @@ class Workspace:
             for partial in self.stages.rglob(".*"):
                 partial.unlink()
             return
+        if path.exists():
+            logger.info("Starting afresh: the interrupted job at this --out had other data or settings.")
         _remove(self.stages)
         self.stages.mkdir()
         with replacing(path) as partial:
@@ -79,7 +87,7 @@ class Workspace:
         yield
         release_freed_memory()
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
-        if self.stages.exists():
+        if self._is_resumed:
             with replacing(self.stages / "seconds.json") as partial:
                 partial.write_text(json.dumps(self.seconds), encoding="utf-8")
 
@@ -112,7 +120,8 @@ class Workspace:
 @contextmanager
 def claim(out: Path, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
     """Be the only job aimed at `out`. The workspace stays only where repeating the job can use it."""
-    out = out.expanduser().resolve()
+    out = Path(os.path.realpath(expanded(out)))
+    require(not out.is_symlink(), f"--out {out} is a loop of links. Name another folder.")
     for path in inputs:
         require(
             not path.resolve().is_relative_to(out),

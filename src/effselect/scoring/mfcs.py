@@ -15,7 +15,7 @@ def share_for_error(rows: int, error: float, risk: float = 0.05) -> float:
 
     This is the Dvoretzky-Kiefer-Wolfowitz bound of the paper's Appendix C.2.
     """
-    return min(math.log(2 / risk) / (2 * error**2 * rows), 1.0)
+    return min(math.log(2 / risk) / (2 * rows) / error / error, 1.0)
 
 
 def most_covering(split: Split, batches: Sequence[np.ndarray], count: int) -> list[int]:

@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -26,6 +27,7 @@ FOLDS = 5
 BEYOND_DOUBT = 0.005
 # On less data, going on from the full model overfits, and training anew is cheap.
 FINE_TUNING_ROWS = 400_000
+DRIFT_SHARE = 0.05
 FINE_TUNING = Schedule(pace=0.02, epochs=0.25, may_stay=True)
 
 Ranker = Callable[[Dataset, Trainer], Ranking]
@@ -54,45 +56,45 @@ class Study:
             return self.full
         plan = self.ranking.plan(rows)
         smaller, name = plan.apply(self.dataset), f"model of {rows} rows"
-        if not self.may_fine_tune or len(self.dataset.train) < FINE_TUNING_ROWS or any(plan.hashed):
+        if not self.may_fine_tune or any(plan.hashed):
             return self.trainer.fit(smaller, name)
         return self.trainer.fit(smaller, name, start=self.full.model.pruned(plan, self.dataset), schedule=FINE_TUNING)
 
 
 class Gate:
-    """On large data, half of the validation rows judge the very model that is shipped.
-
-    On small data, folds of the training rows each judge a repeat of the whole procedure made without them.
-    """
+    """Judges sizes on the rows that `judged_on` names. `final` is the study whose model is shipped."""
 
     def __init__(
         self, dataset: Dataset, trainer: Trainer, ranker: Ranker, max_auc_drop: float, *, searching: bool = True
     ) -> None:
         self.max_auc_drop = max_auc_drop
         self.verdicts: dict[int, Verdict] = {}
-        valid_positives = int(dataset.valid.labels.sum())
-        self.cross_fitted = len(dataset.valid) < 2 * JUDGING_ROWS and len(dataset.train) > 2.5 * len(dataset.valid)
-        self.cross_fitted |= min(valid_positives, len(dataset.valid) - valid_positives) < FOLDS
-        if self.cross_fitted:
-            self.final = Study(dataset, trainer, ranker, searching)
-            part = _stratified_parts(dataset.train, FOLDS, trainer.seed)
+        self.final = whole = Study(dataset, trainer, ranker, searching and len(dataset.train) >= FINE_TUNING_ROWS)
+        train, valid = dataset.train, dataset.valid
+        is_large = len(valid) >= 2 * JUDGING_ROWS
+        is_the_better_judge = is_large or len(train) < 2.5 * len(valid) or _ids_have_moved_on(dataset)
+        if is_the_better_judge and min(map(len, _rows_by_class(valid))) >= FOLDS:
+            self.judged_on = "validation rows"
+            halves = stratified_parts(valid, 2, trainer.seed)
             self._trials = [
                 _Trial(
-                    Study(
-                        dataset.with_training_rows(dataset.train.subset(np.flatnonzero(part != fold))),
-                        trainer.within(f"fold {fold}"),
-                        ranker,
-                        searching,
-                    ),
-                    dataset.train.subset(np.flatnonzero(part == fold)),
+                    replace(whole, dataset=replace(dataset, valid=stopping), trainer=trainer.within(f"half {n}")),
+                    judging,
                 )
-                for fold in range(min(math.ceil(JUDGING_ROWS * FOLDS / len(dataset.train)), FOLDS))
+                for n, (stopping, judging) in enumerate(islice(halves, 1 if is_large else 2))
             ]
+            if is_large:
+                self.final = self._trials[0].study
         else:
-            part = _stratified_parts(dataset.valid, 2, trainer.seed)
-            stopping, judging = (dataset.valid.subset(np.flatnonzero(part == half)) for half in (0, 1))
-            self.final = Study(replace(dataset, valid=stopping), trainer, ranker, searching)
-            self._trials = [_Trial(self.final, judging)]
+            self.judged_on = "training rows"
+            folds = islice(stratified_parts(train, FOLDS, trainer.seed), math.ceil(JUDGING_ROWS * FOLDS / len(train)))
+            self._trials = [
+                _Trial(
+                    replace(whole, dataset=dataset.with_training_rows(rest), trainer=trainer.within(f"fold {n}")),
+                    judging,
+                )
+                for n, (rest, judging) in enumerate(folds)
+            ]
 
     def judge(self, rows: int) -> Verdict:
         if rows not in self.verdicts:
@@ -124,15 +126,31 @@ class _Trial:
         return evaluate(study.shrunk(rows).model, judging, study.trainer.device, rough=True)
 
 
-def _stratified_parts(split: Split, parts: int, seed: int) -> np.ndarray:
-    """A part for each row, with each class dealt out evenly."""
-    random, part = np.random.default_rng(seed), np.empty(len(split), np.int8)
-    for label in (0, 1):
-        rows = np.flatnonzero(split.labels == label)
+def stratified_parts(split: Split, parts: int, seed: int) -> Iterator[tuple[Split, Split]]:
+    """For each of some parts, the other rows and its own. Each class is dealt out evenly."""
+    random, part = np.random.default_rng(seed), np.zeros(len(split), np.int8)
+    for label, rows in enumerate(_rows_by_class(split)):
         require(
             len(rows) >= parts,
-            f"Only {len(rows)} training rows have the label {label}: too few to judge a table size. "
+            f"Only {len(rows)} rows with the label {label} are left to judge a table size on, which is too few. "
             "Give more data, or --keep without --max-auc-drop.",
         )
         part[random.permutation(rows)] = np.arange(len(rows)) % parts
-    return part
+    return ((split.subset(np.flatnonzero(part != n)), split.subset(np.flatnonzero(part == n))) for n in range(parts))
+
+
+def _rows_by_class(split: Split) -> list[np.ndarray]:
+    counts = True if split.weights is None else split.weights > 0
+    return [np.flatnonzero((split.labels == label) & counts) for label in (0, 1)]
+
+
+def _ids_have_moved_on(dataset: Dataset) -> bool:
+    """Whether validation holds clearly more new values than a random fold of the training rows would."""
+    layout, seen = dataset.layout, dataset.occurrences
+    is_value = layout.value_mask()
+    # Left out of the counts, a row takes the rarest candidates below the threshold (Good-Turing).
+    new_if_left_out = ~is_value | (seen == seen[is_value].min())
+    valid = dataset.with_training_rows(dataset.valid).occurrences
+    expected = np.add.reduceat(seen * new_if_left_out, layout.starts) / np.add.reduceat(seen, layout.starts)
+    total = np.add.reduceat(valid, layout.starts)
+    return bool((valid[layout.starts] / total > expected + DRIFT_SHARE + 2 / np.sqrt(total)).any())

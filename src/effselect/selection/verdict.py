@@ -41,8 +41,8 @@ class Verdict:
     def __str__(self) -> str:
         drop, rise = self.auc_drop, self.logloss_rise
         return (
-            f"AUC fell by {drop.value:.4f} +/- {drop.error:.4f} (limit {self.max_auc_drop:g}) and "
-            f"logloss rose by {rise.value:.4f} +/- {rise.error:.4f} (limit {self.max_logloss_rise:.2g})"
+            f"AUC changed by {-drop.value:+.4f} +/- {drop.error:.4f} (limit -{self.max_auc_drop:g}) and "
+            f"logloss by {rise.value:+.4f} +/- {rise.error:.4f} (limit +{self.max_logloss_rise:.2g})"
         )
 
     @property

@@ -63,6 +63,6 @@ def _find(name: str) -> torch.device:
 
 def _has_bf16(place: torch.device) -> bool:
     if place.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(place) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

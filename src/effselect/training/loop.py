@@ -27,7 +27,9 @@ from effselect.training.workers import Workers
 # Adam's epsilon for the table, in units of one row's gradient. Being large, it keeps
 # a value seen a few times from moving as far as one with real evidence.
 TABLE_EPSILON = 0.05
-MIN_PASS_ROWS = 256
+# A pass with less work than this, in multiplications, takes longer to hand to a thread than to do.
+MIN_PASS_WORK = 100_000_000
+WORK_PER_CELL = 4000
 SNAPSHOTS_PER_CHECK = 8
 LARGE_DATA_ROWS = 8_000_000
 
@@ -117,6 +119,8 @@ class _Loop:
         self.checks_per_epoch = 4 if rows >= LARGE_DATA_ROWS else 2
         mean_weight = 1.0 if self.train.weights is None else float(self.train.weights.mean(dtype=float))
         self.loss_scale = 1 / (self.batch_size * mean_weight)
+        row_work = model.parameter_count - model.table.numel() + WORK_PER_CELL * len(dataset.layout.fields)
+        self.min_pass_rows = min(max(MIN_PASS_WORK // row_work, 1), device.pass_rows // 2)
         self.dropout = IdDropout(dataset, options.id_dropout)
         self.constant_logloss = constant_logloss(self.valid.labels, self.valid.weights)
         self.state = TrainingState(model, TABLE_EPSILON / self.batch_size)
@@ -152,9 +156,9 @@ class _Loop:
         if self.hooks.before_step:
             self.hooks.before_step(self.state.step)
         rounds = -(-len(rows) // (self.device.pass_rows * self.workers.count))
-        count = max(min(rounds * self.workers.count, len(rows) // MIN_PASS_ROWS), 1)
+        count = max(min(rounds * self.workers.count, len(rows) // self.min_pass_rows), 1)
         passes = zip(np.array_split(rows, count), random.spawn(count), strict=True)
-        parts = list(self.workers.map(lambda work: self._gradients(*work), passes))
+        parts = self.workers.run(lambda work: self._gradients(*work), list(passes))
         if self.hooks.penalty:
             parts.append(
                 Gradients(torch.autograd.grad(self.hooks.penalty(), self.state.weights, materialize_grads=True))

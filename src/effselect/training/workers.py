@@ -36,9 +36,9 @@ class Workers:
             yield running.pop(0).result()
             running += [self.pool.submit(work, item) for item in islice(waiting, 1)]
 
-    def run(self, work: Callable[[T], None], items: Sequence[T]) -> None:
-        """Do the work for its effects. A lone item is not worth handing to a thread."""
-        list(self.map(work, items) if len(items) > 1 else map(work, items))
+    def run(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """All results. A lone item is not worth handing to a thread."""
+        return list(self.map(work, items) if len(items) > 1 else map(work, items))
 
 
 @contextmanager
