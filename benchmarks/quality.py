@@ -15,6 +15,8 @@ import effselect
 METHODS = ["gain", "frequency", "mutual-information", "effselect", "frequency-hashing", "hashing", "random"]
 BUDGETS = ["1%", "2%", "10%", "30%"]
 HIDDEN = (128, 128)
+# The two large sets take 87 and 58 trainings, so theirs are cut short alike.
+MAX_EPOCHS = {"ml-1m": 5, "generated": 2}
 # Methods were developed on seeds 0 to 9.
 FIRST_SEED = 100
 SPLITS = {"criteo": 10, "avazu": 10, "ml-1m": 3, "generated": 2}
@@ -31,7 +33,7 @@ def paired(gaps: list[float]) -> str:
 
 
 def equal_size(name: str, data: dict, work: Path) -> None:
-    shared = data | {"hidden": HIDDEN, "seed": FIRST_SEED, "seeds": SPLITS[name]}
+    shared = data | {"hidden": HIDDEN, "seed": FIRST_SEED, "seeds": SPLITS[name], "epochs": MAX_EPOCHS.get(name)}
     results = effselect.compare(methods=METHODS, keep=BUDGETS, out=work / f"{name}-methods", **shared).results
 
     def aucs(results: pl.DataFrame, method: str, keep: str) -> pl.Series:

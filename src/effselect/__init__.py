@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 from effselect.errors import DivergedError, EffselectError, GateError, InputError
 
 if TYPE_CHECKING:
+    from effselect.adapters.scoring import ModelScores, score_model
+    from effselect.adapters.shrinking import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
     from effselect.jobs.compare import compare
+    from effselect.jobs.export import export
     from effselect.jobs.select import select
+    from effselect.runs.diff import diff
     from effselect.runs.run import Comparison, Run, load
 
 __all__ = [
@@ -16,14 +20,32 @@ __all__ = [
     "EffselectError",
     "GateError",
     "InputError",
+    "ModelScores",
     "Run",
     "compare",
+    "diff",
+    "export",
+    "id_maps",
     "load",
+    "load_shrunk",
+    "save_shrunk",
+    "score_model",
     "select",
+    "shrink",
+    "table_bytes",
 ]
 
 # Loaded on first use: `effselect --help` waits for neither PyTorch nor Polars.
 _HOMES = {
+    "ModelScores": "adapters.scoring",
+    "score_model": "adapters.scoring",
+    "id_maps": "adapters.shrinking",
+    "load_shrunk": "adapters.shrinking",
+    "save_shrunk": "adapters.shrinking",
+    "shrink": "adapters.shrinking",
+    "table_bytes": "adapters.shrinking",
+    "diff": "runs.diff",
+    "export": "jobs.export",
     "Comparison": "runs.run",
     "Run": "runs.run",
     "load": "runs.run",

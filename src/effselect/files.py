@@ -53,4 +53,4 @@ def load_tensors(path: Path) -> tuple[dict[str, "Tensor"], str]:
     from safetensors import safe_open
 
     with safe_open(path, "pt") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()["note"]  # noqa: SIM118
+        return {name: file.get_tensor(name) for name in file.keys()}, (file.metadata() or {}).get("note", "")  # noqa: SIM118

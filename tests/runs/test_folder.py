@@ -13,7 +13,7 @@ from effselect.runs import workspace
 from effselect.runs.workspace import claim
 
 ROWS = clicks(1500)
-CHECKED = ["run.json", "schema.json", "vocabulary.parquet", "scores.parquet", "model.safetensors"]
+CHECKED = ["run.json", "schema.json", "vocabulary.parquet", "scores.parquet", "model.safetensors", "evidence.parquet"]
 
 
 def select(out, keep=10, data=ROWS, **options):

@@ -52,6 +52,11 @@ def test_the_search_lands_just_above_the_true_need_in_few_trials(needed):
     assert len(tried) <= 6
 
 
+def test_unlucky_large_sizes_do_not_make_the_search_keep_everything():
+    drops = {50: 0.0008, 70: 0.0008, 100: 0.0, 1000: 0.0}
+    assert smallest_passing(lambda rows: verdict(drops.get(rows, 0.002), 0.0005, rows=rows), 1000, 1).rows == 100
+
+
 def test_an_unsure_pass_needs_a_larger_size_to_pass_too():
     def judge(rows):
         return (

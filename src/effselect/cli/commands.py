@@ -94,6 +94,29 @@ def encode(run: RunFolder = None, data: Data = None, config: Config = None, *, o
 
 
 @app.command()
+@with_flags
+def export(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Write a run for another stack. DATA is labelled rows to encode or to measure on; by default, the run's own."""
+    from effselect.cli import display
+
+    with display.live():
+        result = effselect.export(run, data or None, config=config, **options)
+    print(f"{result.record['summary']}\nFolder: {display.printable(str(result.path))}")
+
+
+@app.command()
+def diff(
+    before: Annotated[str, typer.Argument(metavar="RUN", help="The earlier run.")],
+    after: Annotated[str, typer.Argument(metavar="RUN", help="The later run.")],
+    limit: Annotated[int, typer.Option(min=0, help="The most values to list per field and change.")] = 10,
+) -> None:
+    """Show which values entered and left the vocabulary, per field."""
+    from effselect.cli import display
+
+    display.print_diff(effselect.diff(before, after), limit)
+
+
+@app.command()
 def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Remove all that no running job uses.")] = False,
 ) -> None:

@@ -13,6 +13,8 @@ from effselect import progress
 from effselect.runs.summary import STAGES, caveats, size_text
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from effselect.runs.run import Comparison, Result, Run
 
 
@@ -100,6 +102,21 @@ def print_comparison(comparison: "Comparison") -> None:
             against_full = f"{gap['auc']:+.4f} +/- {gap['auc_margin']:.4f}"
         table.add_row(*cell, f"{mean['values']:,.0f}", f"{mean['auc']:.4f}", against_full)
     _print_result(comparison, table)
+
+
+def print_diff(changes: "pl.DataFrame", limit: int) -> None:
+    console, kinds = _console(), ("entered", "left", "stayed", "moved")
+    table, lines = _table("Field", *map(str.capitalize, kinds)), []
+    for (field,), own in changes.group_by("field", maintain_order=True):
+        values = {kind: own.filter(change=kind)["value"] for kind in kinds}
+        table.add_row(printable(field), *(f"{len(values[kind]):,}" for kind in kinds))
+        for kind in kinds[:2]:
+            if listed := ["(missing)" if value is None else repr(value) for value in values[kind].head(limit)]:
+                rest = len(values[kind]) - len(listed)
+                lines.append(f"{field}, {kind}: {', '.join(listed)}" + (f" and {rest:,} more" if rest else ""))
+    console.print(table)
+    for line in lines:
+        console.print(printable(line))
 
 
 def _table(first: str, *others: str) -> Table:

@@ -36,6 +36,20 @@ class Dataset:
     def candidates(self) -> int:
         return sum(self.layout.values)
 
+    def remapped(self, layout: Layout, remap: np.ndarray) -> "Dataset":
+        """The same rows with each id replaced by `remap[id]`. Nothing is copied: ids change as batches are drawn."""
+        stored = self.train.remap
+        train, valid, test = (
+            replace(split, layout=layout, remap=remap if stored is None else remap[stored])
+            for split in (self.train, self.valid, self.test)
+        )
+        occurrences, counts = (np.bincount(remap, each, layout.table_rows) for each in (self.occurrences, self.counts))
+        hashes = np.zeros(layout.table_rows, np.int32)
+        hashes[remap] = self.hashes
+        result = Dataset(train, valid, test, occurrences.astype(np.int64), counts, hashes * layout.value_mask())
+        # The counts do not say how rare values fall into hashed rows.
+        return result.with_training_rows(train) if any(layout.hashed) else result
+
     def with_training_rows(self, train: Split) -> Self:
         """The same ids, counted afresh on other training rows."""
         occurrences = np.zeros(train.layout.table_rows, np.int64)

@@ -69,6 +69,15 @@ class Layout:
         runs = np.column_stack([np.ones_like(self.sizes), self.values, self.hashed])
         return np.repeat(np.tile([False, True, False], len(runs)), runs.ravel())
 
+    def hashed_ids(self) -> np.ndarray:
+        return np.setdiff1d(np.flatnonzero(~self.value_mask()), self.starts)
+
+    def ids_of(self, vocabulary: np.ndarray, rows: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+        """The ids of values with these rows. Those with row 0 go by their hash."""
+        buckets = hashes % (np.array(self.hashed)[vocabulary] + 1)
+        shared_rows = np.where(buckets > 0, np.array(self.values)[vocabulary] + buckets, 0)
+        return (self.starts[vocabulary] + np.where(rows > 0, rows, shared_rows)).astype(np.int32)
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""

@@ -27,29 +27,10 @@ class Plan:
 
     def remap(self, hashes: np.ndarray) -> np.ndarray:
         """For each id of `source`, its id in the smaller table."""
-        remap = np.empty(len(self.kept), np.int32)
-        source, layout = self.source, self.layout
-        for vocabulary, (start, size) in enumerate(zip(source.starts, source.sizes, strict=True)):
-            ids = slice(start, start + size)
-            buckets = hashes[ids] % (layout.hashed[vocabulary] + 1)
-            shared_rows = np.where(buckets > 0, layout.values[vocabulary] + buckets, 0)
-            rows = np.where(self.kept[ids], np.cumsum(self.kept[ids]), shared_rows)
-            remap[ids] = layout.starts[vocabulary] + rows
-        return remap
+        vocabulary, kept_so_far = self.source.vocabulary_of_ids(), np.cumsum(self.kept)
+        rows = (kept_so_far - kept_so_far[self.source.starts][vocabulary]) * self.kept
+        return self.layout.ids_of(vocabulary, rows, hashes)
 
     def apply(self, dataset: Dataset) -> Dataset:
-        """The same rows under the smaller vocabulary. Nothing is copied: ids change as batches are drawn."""
-        remap, layout = self.remap(dataset.hashes), self.layout
-        stored = dataset.train.remap
-        train, valid, test = (
-            replace(split, layout=layout, remap=remap if stored is None else remap[stored])
-            for split in (dataset.train, dataset.valid, dataset.test)
-        )
-        occurrences, counts = (
-            np.bincount(remap, per_id, layout.table_rows) for per_id in (dataset.occurrences, dataset.counts)
-        )
-        hashes = np.zeros(layout.table_rows, np.int32)
-        hashes[remap[self.kept]] = dataset.hashes[self.kept]
-        smaller = Dataset(train, valid, test, occurrences.astype(np.int64), counts, hashes)
-        # The dataset does not know how its rare values fall into hashed rows.
-        return smaller.with_training_rows(train) if any(self.hashed) else smaller
+        """The same rows under the smaller vocabulary."""
+        return dataset.remapped(self.layout, self.remap(dataset.hashes))

@@ -198,13 +198,12 @@ class _Split:
             with replacing(self.folder / f"{key}.npy") as partial, partial.open("wb") as file:
                 np.save(file, outcomes.logits)
             values = candidate_values(self.dataset).with_columns(kept=plan.kept[plan.source.value_mask()])
-            backbone = model.parameter_count - model.table.numel()
-            sizes = measuring.table_sizes(plan, values, trainer.model.dim, backbone)
+            sizes = measuring.table_sizes(values, plan.layout, trainer.model.dim, model)
             figures |= {
                 "values": sizes["values"]["kept"] + sizes["values"]["hashed"],
                 "parameters": model.parameter_count,
                 "bytes": sizes["bytes"]["selected"],
-                "fields": measuring.field_figures(self.dataset, plan),
+                "fields": measuring.field_figures(self.dataset, plan.kept, values, plan.layout),
                 "seconds": seconds,
                 "logits": f"{key}.npy",
             }

@@ -20,7 +20,7 @@ ARGUMENTS = {"data": Option("sources", "", "")}
 def with_config(command: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
     """A command's options, checked. Those given directly win over the file's."""
     known = options_of(command) | ARGUMENTS
-    if command in ("predict", "encode"):
+    if command in ("predict", "encode", "export"):
         known["run"] = Option("place", "", "")
     return (_read(Path(config), known) if config else {}) | checked(given, known)
 

@@ -1,17 +1,20 @@
 """The figures that a run records."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Plan
+from effselect.dataset import Dataset, Layout
+from effselect.models.click_model import ClickModel
 from effselect.runs.coverage import Coverage
 from effselect.runs.record import Record
 from effselect.selection.budget import BYTES_PER_WEIGHT
+from effselect.selection.verdict import Verdict
 from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
-from effselect.training.metrics import Outcomes
+from effselect.training.metrics import Outcomes, auc_drop
 from effselect.training.trainer import Trained
 
 BYTES_PER_ROW_NUMBER = 4
@@ -28,10 +31,28 @@ def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Record:
     return figures if groups is None else figures | {"group_auc": outcomes.group_auc(groups)}
 
 
-def held_out(trained: Trained, dataset: Dataset, device: Device) -> tuple[Record, Outcomes]:
-    """Validation and test quality, and the test outcomes."""
-    valid, test = (evaluate(trained.model, split, device) for split in (dataset.valid, dataset.test))
-    return {"valid": quality(valid, dataset.valid.groups), "test": quality(test, dataset.test.groups)}, test
+def model_figures(
+    trained: Trained, dataset: Dataset, reference: tuple[str, ClickModel, Dataset] | None, device: Device
+) -> Record:
+    """How the selected model trained and how it does, beside a named reference where there is one."""
+    metrics, tests = {}, []
+    for name, model, own in (("selected", trained.model, dataset), *filter(None, [reference])):
+        valid, test = (evaluate(model, split, device) for split in (own.valid, own.test))
+        metrics[name] = {"valid": quality(valid, own.valid.groups), "test": quality(test, own.test.groups)}
+        tests.append(test)
+    training = {
+        "device": str(device.place),
+        "precision": "bf16" if device.bf16 else "fp32",
+        "rows_per_second": trained.history.rows_per_second,
+        "best_epoch": trained.history.best.epoch,
+        "curve": [asdict(check) for check in trained.history.checks],
+    }
+    difference = {"test_auc_drop": asdict(auc_drop(tests[1], tests[0]))} if reference else {}
+    return {"metrics": metrics, "training": training} | difference
+
+
+def verdict_figures(verdict: Verdict) -> Record:
+    return asdict(verdict) | {"passed": verdict.passed, "confidence": verdict.confidence}
 
 
 def split_sizes(dataset: Dataset) -> Record:
@@ -42,37 +63,40 @@ def split_sizes(dataset: Dataset) -> Record:
     }
 
 
-def table_sizes(plan: Plan, scores: pl.DataFrame, dim: int, backbone_parameters: int | None) -> Record:
+def table_sizes(scores: pl.DataFrame, layout: Layout, dim: int, model: ClickModel | None) -> Record:
     """Values and bytes before and after. A vocabulary is its values' text and a row number for each."""
     entry_bytes = scores["value"].str.len_bytes().fill_null(0).cast(pl.Int64) + BYTES_PER_ROW_NUMBER
     sizes: dict[str, Any] = {}
-    for name, layout, entries in (
-        ("full", plan.source, entry_bytes),
-        ("selected", plan.layout, entry_bytes.filter(scores["kept"])),
+    for name, rows, entries in (
+        ("full", len(scores) + len(layout.vocabularies), entry_bytes),
+        ("selected", layout.table_rows, entry_bytes.filter(scores["kept"])),
     ):
-        table = layout.table_rows * dim * BYTES_PER_WEIGHT
-        sizes[name] = {"table": table, "vocabulary": int(entries.sum())}
-        if backbone_parameters is not None:
-            sizes[name]["weights"] = table + backbone_parameters * BYTES_PER_WEIGHT
-    values = {"candidates": len(scores), "kept": sum(plan.layout.values), "hashed": sum(plan.hashed)}
+        sizes[name] = {"table": rows * dim * BYTES_PER_WEIGHT, "vocabulary": int(entries.sum())}
+        if model:
+            sizes[name]["weights"] = (model.parameter_count - model.table.numel() + rows * dim) * BYTES_PER_WEIGHT
+    values = {"candidates": len(scores), "kept": int(scores["kept"].sum()), "hashed": sum(layout.hashed)}
     return {"values": values, "bytes": sizes}
 
 
-def field_figures(dataset: Dataset, plan: Plan) -> list[Record]:
+def field_figures(dataset: Dataset, has_row: np.ndarray, scores: pl.DataFrame, layout: Layout) -> list[Record]:
     """Per field, its vocabulary's values and the share of training traffic that keeps a row."""
-    layout, coverage = dataset.layout, Coverage(dataset.layout, plan.kept)
+    coverage = Coverage(dataset.layout, has_row)
     for batch in dataset.valid.batches(16_384):
         coverage.add(batch)
     kept_traffic, traffic = (
-        np.add.reduceat(counts, layout.starts) for counts in (dataset.counts * plan.kept, dataset.counts)
+        np.add.reduceat(counts, dataset.layout.starts) for counts in (dataset.counts * has_row, dataset.counts)
+    )
+    values = (
+        scores.group_by("field")
+        .agg(candidates=pl.len(), kept=pl.col("kept").sum())
+        .rows_by_key("field", named=True, unique=True)
     )
     return [
         {
             "name": field.name,
             "vocabulary": layout.vocabularies[field.vocabulary],
-            "candidates": layout.values[field.vocabulary],
-            "kept": plan.layout.values[field.vocabulary],
-            "hashed": plan.hashed[field.vocabulary],
+            **values.get(layout.vocabularies[field.vocabulary], {"candidates": 0, "kept": 0}),
+            "hashed": layout.hashed[field.vocabulary],
             "traffic_kept": float(kept_traffic[field.vocabulary] / traffic[field.vocabulary]),
             "valid_oov_share": float(oov_share),
         }

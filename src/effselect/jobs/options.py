@@ -73,6 +73,8 @@ SELECTING = {
     "max_auc_drop": Option("number", "D", "The AUC that may be lost. Default: 0.001, or no gate with --keep."),
     "method": Option("text", "NAME", "gain, effselect, frequency and others. Default: gain."),
     "model": Option("text", "NAME", "dcn, masknet or field-pairs. Default: dcn."),
+    "previous": Option("place", "RUN", "Carry this run forward over DATA, which holds only newer rows."),
+    "ageing": Option("number", "SHARE", "With --previous, how much of the earlier evidence stays. Default: 0.95."),
     "retrain": Option("switch", "", "With --no-retrain, write the vocabulary and no model."),
     "refit": Option("switch", "", "At the end, train again on all rows, test rows too."),
 } | KEEPING
@@ -81,6 +83,12 @@ COMPARING = {
     "keep": Option("texts", "K,K", "The budgets."),
     "models": Option("texts", "M,M", "The backbones. Default: dcn."),
     "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 5."),
+}
+EXPORTING = {
+    "to": Option("text", "FORMAT", "onnx, fuxictr or vocabulary."),
+    "int8": Option("switch", "", "Store the table in int8, and measure what that costs."),
+    "valid": Option("sources", "PATH", "For fuxictr, the validation rows."),
+    "test": Option("sources", "PATH", "For fuxictr, the test rows."),
 }
 
 # Each command's options, under the headings of its help.
@@ -93,6 +101,7 @@ COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
         "The paper's method": PAPER,
     },
     "predict": {"Output": {"out": OUT["out"]} | DEVICE, "Files": FILES},
+    "export": {"Export": OUT | EXPORTING},
     "encode": {"Output": {"out": OUT["out"]}, "Files": FILES},
 }
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,29 +10,27 @@ import numpy as np
 
 from effselect.dataset import Dataset, Plan
 from effselect.errors import GateError, require
-from effselect.files import save_tensors
 from effselect.jobs import measuring
 from effselect.jobs.config import with_config
+from effselect.jobs.publishing import Selection, publish
+from effselect.jobs.refresh import refresh
 from effselect.jobs.settings import Settings, in_folder, picked, versions
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
-from effselect.runs import record as names
-from effselect.runs.outputs import write_parquet
-from effselect.runs.record import Record, seal
-from effselect.runs.report.selection import write_selection_report
+from effselect.runs.ledger import day_ledger
+from effselect.runs.record import Record
 from effselect.runs.run import Run
-from effselect.runs.summary import selection_sentence
-from effselect.runs.values import named_ids, scores_table, vocabulary_table
+from effselect.runs.values import candidate_values, named_values, scores_table, vocabulary_table
 from effselect.runs.workspace import Workspace, claim
+from effselect.scoring.evidence import Evidence
+from effselect.scoring.loss_terms import loss_terms
 from effselect.scoring.methods import score
 from effselect.selection.budget import Budget
 from effselect.selection.gate import Gate
 from effselect.selection.options import SelectionOptions
 from effselect.selection.ranking import Ranking
 from effselect.selection.search import smallest_passing
-from effselect.selection.verdict import Verdict
 from effselect.training.loop import Schedule
-from effselect.training.metrics import auc_drop
 from effselect.training.trainer import Trained, Trainer
 
 logger = logging.getLogger(__name__)
@@ -47,6 +44,9 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
     Without `out`, the run lies in a temporary folder until `Run.save` copies it.
     """
     options = with_config("select", options | {"data": data}, config)
+    if "previous" in options:
+        return in_folder(options.get("out"), lambda out: refresh(out, options))
+    require("ageing" not in options, "--ageing applies only with --previous.")
     settings, selection = Settings.of(options), picked(SelectionOptions, options)
     recorded = settings.recorded(**asdict(selection), show_values=options.get("show_values", False))
 
@@ -80,7 +80,10 @@ class _Job:
         require_candidates(dataset)
         self.dataset, self.settings, self.selection, self.workspace = dataset, settings, selection, workspace
         self.trainer = settings.trainer(workspace.stages)
-        self.always_kept = named_ids(dataset, selection.always_keep)
+        self.always_kept = None
+        if selection.always_keep:
+            named = named_values(candidate_values(dataset), dataset.layout, selection.always_keep)
+            self.always_kept = np.flatnonzero(dataset.layout.value_mask())[named]
         # How many values are required does not depend on their scores, so a budget is refused before any work.
         by_count = Ranking.by_count(dataset, self.always_kept, selection.min_per_field)
         self.fewest_rows, self.budget_rows = int(by_count.required.sum()), None
@@ -93,13 +96,32 @@ class _Job:
     def run(self) -> None:
         tolerance = self.selection.tolerance
         choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
-        with self.workspace.stage("evaluate"):
-            figures = self._measure(choice)
-        selected = choice.selected
-        if selected and self.selection.refit:
-            with self.workspace.stage("refit"):
-                selected = self._refit(choice)
-        self._publish(choice, selected, figures)
+        dataset, plan, device, stage = self.dataset, choice.plan, self.trainer.device, self.workspace.stage
+        figures: Record = {"gate": choice.gate}
+        model, ledger = None, None
+        if choice.selected:
+            model = choice.selected.model
+            with stage("evaluate"):
+                full = ("full", choice.full.model, dataset) if choice.full else None
+                figures |= measuring.model_figures(choice.selected, plan.apply(dataset), full, device)
+            if self.selection.refit:
+                with stage("refit"):
+                    model = self._refit(choice).model
+            with stage("evidence"):
+                terms = loss_terms(model, dataset.train, device, remap=plan.remap(dataset.hashes))
+                ledger = day_ledger(dataset, Evidence.of_day(dataset, terms, plan.kept))
+        scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
+        selection = Selection(
+            dataset=dataset,
+            has_row=plan.kept,
+            layout=plan.layout,
+            scores=scores,
+            vocabulary=vocabulary_table(scores),
+            figures=figures,
+            model=model,
+            ledger=ledger,
+        )
+        publish(selection, self.settings, self.workspace, dataset.fingerprint)
 
     def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
         scores = score(dataset, self.settings.scoring, trainer)
@@ -133,29 +155,11 @@ class _Job:
             )
         with self.workspace.stage("retrain"):
             selected = gate.final.shrunk(verdict.rows)
-        figures = _verdict_figures(verdict) | {
+        figures = measuring.verdict_figures(verdict) | {
             "judged_on": gate.judged_on,
-            "trials": [_verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
+            "trials": [measuring.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
         }
         return _Choice(ranking, ranking.plan(verdict.rows), selected, full, figures)
-
-    def _measure(self, choice: _Choice) -> Record:
-        device = self.trainer.device
-        figures: Record = {"fields": measuring.field_figures(self.dataset, choice.plan), "metrics": {}}
-        if choice.selected:
-            metrics, history = figures["metrics"], choice.selected.history
-            metrics["selected"], test = measuring.held_out(choice.selected, choice.plan.apply(self.dataset), device)
-            figures["training"] = {
-                "device": str(device.place),
-                "precision": "bf16" if device.bf16 else "fp32",
-                "rows_per_second": history.rows_per_second,
-                "best_epoch": history.best.epoch,
-                "curve": [asdict(check) for check in history.checks],
-            }
-            if choice.full:
-                metrics["full"], full_test = measuring.held_out(choice.full, self.dataset, device)
-                figures["test_auc_drop"] = asdict(auc_drop(full_test, test))
-        return figures
 
     def _refit(self, choice: _Choice) -> Trained:
         """With no rows left to validate on, the epochs and the calibration are those of an earlier training."""
@@ -169,35 +173,6 @@ class _Job:
         final.model.calibration.copy_(earlier.model.calibration)
         return final
 
-    def _publish(self, choice: _Choice, selected: Trained | None, figures: Record) -> None:
-        dataset, workspace, plan = self.dataset, self.workspace, choice.plan
-        assert dataset.folder is not None
-        with workspace.publishing(dataset.fingerprint) as draft:
-            with workspace.stage("write"):
-                scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
-                write_parquet(draft / names.SCORES, scores)
-                write_parquet(draft / names.VOCABULARY, vocabulary_table(scores))
-                shutil.copyfile(dataset.folder / names.SCHEMA, draft / names.SCHEMA)
-                if selected:
-                    save_tensors(draft / names.MODEL, selected.model.state_dict())
-            backbone = selected.model.parameter_count - selected.model.table.numel() if selected else None
-            record = {
-                "kind": "select",
-                "settings": workspace.settings,
-                "versions": versions(),
-                "fingerprint": dataset.fingerprint,
-                **measuring.split_sizes(dataset),
-                **measuring.table_sizes(plan, scores, self.settings.model.dim, backbone),
-                **figures,
-                "gate": choice.gate,
-                "seconds": workspace.seconds,
-                "layout": asdict(plan.layout),
-            }
-            record["summary"] = selection_sentence(record)
-            write_selection_report(draft / names.REPORT, record, scores if workspace.settings["show_values"] else None)
-            self.settings.write_config(draft, "select", workspace.settings)
-            seal(draft, record)
-
 
 def require_candidates(dataset: Dataset) -> None:
     require(
@@ -205,7 +180,3 @@ def require_candidates(dataset: Dataset) -> None:
         "No value occurs --min-count times in the training rows, so there is nothing to select. "
         "Give more rows, or lower --min-count.",
     )
-
-
-def _verdict_figures(verdict: Verdict) -> Record:
-    return asdict(verdict) | {"passed": verdict.passed, "confidence": verdict.confidence}

@@ -67,10 +67,9 @@ class ClickModel(nn.Module):
         smaller = ClickModel(plan.layout, self.options).to(self.table.device)
         smaller.backbone.load_state_dict(self.backbone.state_dict())
         smaller.calibration.copy_(self.calibration)
-        remap, shares = plan.remap(dataset.hashes), dataset.counts + 1e-3
-        shares /= np.bincount(remap, shares)[remap]
-        weighted = self.table * self.tensor(shares.astype(np.float32))[:, None]
-        smaller.table.copy_(sum_by_place(weighted, remap, len(smaller.table)))
+        smaller.table.copy_(
+            mean_by_place(self.table, dataset.counts + 1e-3, plan.remap(dataset.hashes), len(smaller.table))
+        )
         return smaller
 
     def tensor(self, array: np.ndarray | None) -> Tensor:
@@ -95,3 +94,9 @@ def sum_by_place(values: Tensor, places: np.ndarray, count: int) -> Tensor:
     if values.is_cpu:
         return sums.scatter_add_(0, index[:, None].expand_as(values), values)
     return sums.index_put_((index,), values, accumulate=True)
+
+
+def mean_by_place(values: Tensor, weights: np.ndarray, places: np.ndarray, count: int) -> Tensor:
+    """The same as a weighted mean; zeros at a place with no weight."""
+    shares = weights / np.maximum(np.bincount(places, weights), 1e-12)[places]
+    return sum_by_place(values * torch.as_tensor(shares).to(values)[:, None], places, count)

@@ -34,7 +34,10 @@ class Dense(nn.Linear):
 
     def _is_faster_as_convolution(self, inputs: Tensor) -> bool:
         return (
-            len(inputs) * self.weight.numel() > CONVOLUTION_THRESHOLD
+            not torch.compiler.is_exporting()
+            and inputs.dim() == 2
+            and len(inputs) * self.weight.numel() > CONVOLUTION_THRESHOLD
+            and inputs.dtype == torch.float32
             and inputs.is_cpu
             and not torch.is_autocast_enabled("cpu")
             and torch.backends.mkl.is_available()
@@ -82,4 +85,4 @@ class Rectifier(nn.Module):
     """ReLU, in place unless the input is a view, whose gradient would then be copied twice."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return functional.relu(inputs, inplace=inputs._base is None)
+        return functional.relu(inputs, inplace=not torch.compiler.is_exporting() and inputs._base is None)

@@ -19,7 +19,7 @@ from effselect.reading.options import DataOptions
 from effselect.reading.presets import PRESETS
 from effselect.reading.roles import ROLE_NAMES, Roles, chunks_of, log_roles
 from effselect.reading.scan import THREADS, Scan, ScannedField
-from effselect.reading.schema import FieldRule
+from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.splits import TRAIN, assign_splits
 from effselect.reading.writing import write_dataset
 
@@ -29,19 +29,23 @@ logger = logging.getLogger(__name__)
 class Builder:
     """Guesses roles from the first rows, so that one pass is enough; the training rows have the last word."""
 
-    def __init__(self, sources: Mapping[str, Sequence[Source]], options: DataOptions) -> None:
-        self._sources, self._options = sources, options
+    def __init__(self, sources: Mapping[str, Sequence[Source]], options: DataOptions, frozen: Schema | None) -> None:
+        self._sources, self._options, self._frozen = sources, options, frozen
         self._all = [source for own in sources.values() for source in own]
         self._preset = PRESETS.get(options.preset or "")
-        roles = Roles(sources["train"], options, self._preset)
-        self._undecided, self._allowed_leaks = roles.undecided, roles.allowed_leaks
-        fields = tuple(
-            self._inferred(rule, inference.count_forms(roles.sample.columns[rule.column]))
-            for rule in roles.schema.fields
-        )
-        self._schema = replace(roles.schema, fields=fields)
+        if frozen:
+            self._undecided: set[str] = set()
+            self._allowed_leaks = {rule.name for rule in frozen.fields}
+            by_time = frozen.split == "time" and options.split != "random"
+            split = "given" if options.valid and options.test else "time" if by_time else "random"
+            self._schema = replace(frozen, split=split, encoding=options.encoding, separator=options.separator)
+        else:
+            roles = Roles(sources["train"], options, self._preset)
+            self._undecided, self._allowed_leaks = roles.undecided, roles.allowed_leaks
+            forms = (inference.count_forms(roles.sample.columns[rule.column]) for rule in roles.schema.fields)
+            self._schema = replace(roles.schema, fields=tuple(map(self._inferred, roles.schema.fields, forms)))
         self._check_headers()
-        if weight := self._schema.weight:
+        if not frozen and (weight := self._schema.weight):
             self._schema = replace(self._schema, weight_decimal=options.decimal or self._weight_decimal(weight))
         log_roles(self._schema)
 
@@ -81,7 +85,9 @@ class Builder:
             for number, rule in enumerate(schema.fields):
                 members[rule.vocabulary].append(number)
             built = pool.map(
-                lambda own: build_vocabulary(scan.fields[own[0]], [counted[n] for n in own], options.min_count),
+                lambda own: build_vocabulary(
+                    scan.fields[own[0]], [counted[n] for n in own], 0 if self._frozen else options.min_count
+                ),
                 members.values(),
             )
             write_dataset(folder, schema, scan, splits, dict(zip(members, built, strict=True)), fingerprint, pool)

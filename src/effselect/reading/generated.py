@@ -25,6 +25,8 @@ class GeneratedField:
     """Standard deviation of its values' main effects on the logit; 0 makes the field noise."""
     copy_of: str | None = None
     """An earlier field that this one repeats under other ids."""
+    turnover: float = 0.0
+    """The share of its values that each day of drift replaces with new ids, which have new effects."""
 
 
 @dataclass(frozen=True)
@@ -75,22 +77,24 @@ class ClickGenerator:
         pairs = (("I1", "C6"), ("C2", "C17"), ("C7", "C14"), ("I4", "C23"))
         return cls(fields, tuple(Interaction(pair, 0.35) for pair in pairs), intercept=-1.5, seed=seed)
 
-    def frame(self, rows: int) -> pl.DataFrame:
-        """`click`, then one text column per field."""
-        return pl.concat(self.chunks(rows))
+    def frame(self, rows: int, day: int = 0, drift: int = 0) -> pl.DataFrame:
+        """`click`, then one text column per field. Each `day` has other rows; `drift` counts the days of turnover."""
+        return pl.concat(self.chunks(rows, day, drift))
 
     def write_csv(self, path: Path, rows: int) -> None:
         with path.open("wb") as file:
             for number, chunk in enumerate(self.chunks(rows)):
                 chunk.write_csv(file, include_header=number == 0)
 
-    def chunks(self, rows: int) -> Iterator[pl.DataFrame]:
+    def chunks(self, rows: int, day: int = 0, drift: int = 0) -> Iterator[pl.DataFrame]:
         for start in range(0, rows, CHUNK_ROWS):
-            random = np.random.default_rng([self.seed, start])
+            random = np.random.default_rng([self.seed, start + (day << 40)])
             size = min(CHUNK_ROWS, rows - start)
             ranks: dict[str, np.ndarray] = {}
             for field in self.fields:
-                ranks[field.name] = ranks[field.copy_of] if field.copy_of else _draw(field, size, random)
+                ranks[field.name] = (
+                    ranks[field.copy_of] if field.copy_of else _drifted(field, _draw(field, size, random), drift)
+                )
             clicks = random.random(size) < 1 / (1 + np.exp(-self.logits(ranks)))
             columns = {name: self.text(name, drawn) for name, drawn in ranks.items()}
             yield pl.DataFrame({"click": clicks.astype(np.int8), **columns})
@@ -122,8 +126,14 @@ class ClickGenerator:
     def _normal(self, name: str, ranks: np.ndarray, stream: int) -> np.ndarray:
         """A fixed standard normal per value. Far ranks wrap around, which bounds the memory."""
         position = self._positions[name]
-        size = min(self.fields[position].values, 1 << 18)
+        size = 1 << 18 if self.fields[position].turnover else min(self.fields[position].values, 1 << 18)
         return np.random.default_rng([self.seed, position, stream, 1]).standard_normal(size)[ranks % size]
+
+
+def _drifted(field: GeneratedField, ranks: np.ndarray, days: int) -> np.ndarray:
+    """Each rank passes to a new value at its own moment in a fixed cycle."""
+    moments = ranks * (5**0.5 / 2) % 1
+    return ranks + field.values * (moments + days * field.turnover).astype(np.int64)
 
 
 def _draw(field: GeneratedField, size: int, random: np.random.Generator) -> np.ndarray:

@@ -17,6 +17,8 @@ from effselect.reading.schema import Schema
 from effselect.reading.spool import Spool
 
 BLOCK_CELLS = 1 << 21
+SPLIT_OF_ROWS = "splits.npy"
+"""For each input row, the position of its split in `SPLITS`."""
 
 
 def write_dataset(
@@ -50,6 +52,7 @@ def write_dataset(
                 out.append(block[splits[rows] == number])
             out.finish()
     values.result()
+    np.save(folder / SPLIT_OF_ROWS, splits)
     schema.save(folder / "schema.json")
     per_id = {name: np.concatenate([getattr(own, name) for own in vocabularies.values()]) for name in PER_ID_ARRAYS}
     write_description(folder, layout, fingerprint, **per_id)

@@ -13,12 +13,13 @@ SCHEMA = "schema.json"
 VOCABULARY = "vocabulary.parquet"
 SCORES = "scores.parquet"
 MODEL = "model.safetensors"
+EVIDENCE = "evidence.parquet"
 RESULTS = "results.csv"
 REPORT = "report.html"
 CONFIG = "effselect.toml"
 # People move the report and edit the options; nothing is computed from either.
 UNCHECKED_FILES = (REPORT, CONFIG)
-OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, RESULTS, *UNCHECKED_FILES)
+OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, EVIDENCE, RESULTS, *UNCHECKED_FILES)
 REMEDY = "Restore the run from a copy, or make it again with --overwrite."
 
 Record = dict[str, Any]
@@ -32,7 +33,7 @@ def seal(folder: Path, record: Record) -> None:
     """Write `run.json`, once the folder's other files are complete."""
     files = {path.name: _digest(path) for path in sorted(folder.iterdir()) if path.name not in UNCHECKED_FILES}
     sealed = {"format": FORMAT, **record, "files": files}
-    text = json.dumps(sealed | {"checksum": _checksum(sealed)}, indent=1, allow_nan=False)
+    text = json.dumps(sealed | {"checksum": checksum(sealed)}, indent=1, allow_nan=False)
     (folder / RECORD).write_text(text + "\n", encoding="utf-8")
 
 
@@ -49,7 +50,7 @@ def read_record(folder: Path) -> Record:
         raise NewerFormatError(
             f"{path} has format {record['format']}, and this version reads up to {FORMAT}. Upgrade effselect."
         )
-    require(record.pop("checksum", None) == _checksum(record), f"{path} was changed or is damaged. {REMEDY}")
+    require(record.pop("checksum", None) == checksum(record), f"{path} was changed or is damaged. {REMEDY}")
     for name in record["files"]:
         checked_file(folder, name, record)
     return record
@@ -76,5 +77,5 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _checksum(record: Record) -> str:
+def checksum(record: Record) -> str:
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()

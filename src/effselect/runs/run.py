@@ -32,6 +32,7 @@ from effselect.runs.record import (
     SCORES,
     VOCABULARY,
     checked_file,
+    checksum,
     read_record,
 )
 from effselect.runs.workspace import claim
@@ -78,6 +79,11 @@ class Result:
                         if (self.path / name).exists():
                             shutil.copy(self.path / name, draft)
                     require(read_record(draft) == self.record, f"{self.path} was replaced after this run was loaded.")
+
+    @property
+    def checksum(self) -> str:
+        """Differs between any two runs."""
+        return checksum(self.record)
 
     def file(self, name: str) -> Path:
         return checked_file(self.path, name, self.record)
@@ -149,7 +155,7 @@ class Run(Result):
         return predictor
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return Encoder(self.schema, self.layout, self.vocabulary)
 
     @cached_property
@@ -162,7 +168,7 @@ class Run(Result):
         with suppress(OSError, ValueError):
             stored = tomllib.loads((self.path / CONFIG).read_text(encoding="utf-8"))
         trained_on = (source for name in ("data", "valid", "test") for source in as_sources(stored.get(name)))
-        return [*self._encoder.input_files(data), *(self.path / source for source in trained_on)]
+        return [*self.encoder.input_files(data), *(self.path / source for source in trained_on)]
 
     def _batches(self, data: Data, options: FileOptions, description: str) -> Iterator[list[Batch]]:
         """The batches of each piece of the input."""
@@ -170,7 +176,7 @@ class Run(Result):
             look_up(FileOptions.__annotations__, name, "option")
         coverage = Coverage(self.layout, self._known_ids)
         with progress.task(description, 1) as advance:
-            for shard in self._encoder.encode(data, advance=advance, **options):
+            for shard in self.encoder.encode(data, advance=advance, **options):
                 batches = list(Split(self.layout, (shard,)).batches(BATCH_ROWS))
                 for batch in batches:
                     coverage.add(batch)

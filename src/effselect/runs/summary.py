@@ -12,6 +12,7 @@ STAGES = {
     "retrain": "Retraining",
     "train": "Training",
     "refit": "Refitting",
+    "evidence": "Gathering evidence for a refresh",
     "evaluate": "Measuring",
     "write": "Writing",
 }
@@ -37,6 +38,11 @@ def selection_sentence(record: Record) -> str:
     if "selected" not in metrics:
         return f"{kept}; no model was trained, so what that costs is unmeasured."
     auc = metrics["selected"]["test"]["auc"]
+    if changes := record.get("changes"):
+        return (
+            f"{kept}, as {changes['entered']:,} entered and {changes['left']:,} left; the test AUC is {auc:.4f} "
+            f"against the previous model's {metrics['previous']['test']['auc']:.4f}."
+        )
     if "full" not in metrics:
         return f"{kept}, with a test AUC of {auc:.4f}; no full model was trained to compare with."
     if values["kept"] == values["candidates"]:
@@ -73,9 +79,10 @@ def caveats(record: Record) -> list[str]:
     """How far the figures can be trusted."""
     notes, gate = [], record.get("gate")
     if gate and gate["rows"] < record["values"]["candidates"]:
-        drop = gate["auc_drop"]
+        drop, change = gate["auc_drop"], "refresh" if "changes" in record else "size"
         notes.append(
-            f"On {gate['judged_rows']:,} held-out {gate['judged_on']}, this size changed AUC by {-drop['value']:+.4f} "
+            f"On {gate['judged_rows']:,} held-out {gate['judged_on']}, this {change} "
+            f"changed AUC by {-drop['value']:+.4f} "
             f"(standard error {drop['error']:.4f}). The confidence that it loses at most {gate['max_auc_drop']:g} AUC "
             f"and {gate['max_logloss_rise']:.2g} logloss is {min(gate['confidence'], 0.99):.0%}."
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Plan
+from effselect.dataset import Dataset, Layout, Plan
 from effselect.errors import require, suggest
 from effselect.reading.texts import Texts
 
@@ -27,11 +27,8 @@ def vocabulary_table(scores: pl.DataFrame) -> pl.DataFrame:
     return scores.filter("kept").select("field", "value", row=row)
 
 
-def named_ids(dataset: Dataset, names: Sequence[str]) -> np.ndarray | None:
-    """The ids of `FIELD=VALUE` names. `FIELD=` is the missing value, and `FIELD` all of its candidates."""
-    if not names:
-        return None
-    layout = dataset.layout
+def named_values(values: pl.DataFrame, layout: Layout, names: Sequence[str]) -> np.ndarray:
+    """Which of `values` are named as `FIELD=VALUE`. `FIELD=` is the missing value, and `FIELD` all of its values."""
     vocabularies = {field.name: layout.vocabularies[field.vocabulary] for field in layout.fields}
     whole, wanted = [], []
     for name in names:
@@ -46,17 +43,18 @@ def named_ids(dataset: Dataset, names: Sequence[str]) -> np.ndarray | None:
             whole.append(vocabularies[field])
         else:
             wanted.append((vocabularies[field], name[len(field) + 1 :]))
-    values = candidate_values(dataset).with_columns(id=np.flatnonzero(layout.value_mask()))
     named = pl.DataFrame(
         {
             "field": pl.Series([field for field, _ in wanted], dtype=pl.String),
             "value": Texts.from_strings([value for _, value in wanted]).values().to_series(),
         }
-    ).join(values, on=["field", "value"], how="left", nulls_equal=True)
-    absent = [f"{field}={value or ''}" for field, value, _ in named.filter(pl.col("id").is_null()).head(5).rows()]
+    ).join(values.select("field", "value").with_row_index("place"), on=["field", "value"], how="left", nulls_equal=True)
+    absent = [f"{field}={value or ''}" for field, value, _ in named.filter(pl.col("place").is_null()).head(5).rows()]
     require(
         not absent,
         f"--always-keep names values that the training rows hold fewer than --min-count times: {', '.join(absent)}. "
         "A row cannot be learned for them. Check the spelling, or lower --min-count.",
     )
-    return np.concatenate([named["id"].to_numpy(), values.filter(pl.col("field").is_in(whole))["id"].to_numpy()])
+    chosen = values["field"].is_in(whole).to_numpy(writable=True)
+    chosen[named["place"].to_numpy()] = True
+    return chosen

@@ -45,7 +45,7 @@ class Workspace:
             record = read_record(out)
             is_same = record["settings"] == self.settings and fingerprint in (None, record["fingerprint"])
             own_files = set(record["files"])
-            if is_same and (REPORT in names or not self._overwrite):
+            if is_same and (REPORT in names or record["kind"] == "export" or not self._overwrite):
                 return True
         except InputError as error:
             if isinstance(error, NewerFormatError) or not self._overwrite:

@@ -24,6 +24,12 @@ def path_points(options: ScoringOptions) -> list[float]:
     return [(k - shift) / options.points for k in range(1, options.points + 1)]
 
 
+def absolute_terms(terms: Tensor, options: ScoringOptions) -> Tensor:
+    """From `[values, dim]` products of gradient and step to one number per value."""
+    sums = (terms.abs() if options.absolute == "coordinate" else terms).sum(1)
+    return sums.abs() if options.absolute == "value" else sums
+
+
 def featis(
     model: ClickModel, split: Split, start: Tensor, options: ScoringOptions, batch_size: int, device: Device
 ) -> np.ndarray:
@@ -50,8 +56,7 @@ def featis(
             errors = (logits.detach().sigmoid() - labels) * weights
             (gradients,) = torch.autograd.grad(logits.dot(errors), vectors)
             terms = steps * sum_by_place(model.per_occurrence(batch, gradients), places, len(ids))
-            terms = (terms.abs() if options.absolute == "coordinate" else terms).sum(1)
-            scores += terms.abs() if options.absolute == "value" else terms
+            scores += absolute_terms(terms, options)
         return ids, scores.cpu().numpy()
 
     totals = np.zeros(model.layout.table_rows)

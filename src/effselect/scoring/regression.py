@@ -15,6 +15,11 @@ VARIANCE_RANGE = (0.001, 4.0)
 MAX_STEP = 1.5
 
 
+def learned_variance(squared_weights: np.ndarray, certainties: np.ndarray) -> np.ndarray:
+    """MacKay's update of a prior's variance from a vocabulary's sums, with one imagined value for safety."""
+    return np.clip((squared_weights + INITIAL_VARIANCE) / (certainties + 1), *VARIANCE_RANGE)
+
+
 class Regression:
     """Fitted by damped Newton steps, one vocabulary at a time. Values not `kept` share the OOV weight."""
 
@@ -85,9 +90,7 @@ class Regression:
         current = np.append(old[0], old[own])
         moved = current + np.clip(damping * ((pull - stiffness * shift) * posterior - current), -MAX_STEP, MAX_STEP)
         if self._learns_variances:
-            self.variances[vocabulary] = np.clip(
-                (np.square(moved).sum() + INITIAL_VARIANCE) / (evidence + 1), *VARIANCE_RANGE
-            )
+            self.variances[vocabulary] = learned_variance(np.square(moved).sum(), evidence)
 
         new = np.full(len(old), moved[0])
         new[own] = moved[1:]

@@ -53,13 +53,14 @@ def _gate_chart(record: Record) -> Chart:
         return max(trial["rows"], 1), -drop["value"], INTERVAL_ERRORS * drop["error"]
 
     smallest, limit = point(gate["trials"][0])[0], -gate["max_auc_drop"]
+    reference = "previous model" if "changes" in record else "full model"
     traces = [
         series("sizes tried", COLOURS[0], [point(trial) for trial in gate["trials"]]),
         series("chosen", COLOURS[1], [point(gate)], "markers"),
-        level("full model", ((smallest, 0), (candidates, 0)), "solid"),
+        level(reference, ((smallest, 0), (candidates, 0)), "solid"),
         level("limit", ((smallest, limit), (candidates, limit)), "dash"),
     ]
-    return size_chart(traces, "AUC minus the full model's")
+    return size_chart(traces, f"AUC minus the {reference}'s")
 
 
 def _test_chart(record: Record) -> Chart:

@@ -1,0 +1,1 @@
+"""Scoring and shrinking the embedding tables of any PyTorch model."""

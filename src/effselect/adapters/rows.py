@@ -1,0 +1,55 @@
+"""The ids that a user's model looked up, as a dataset for `gain`."""
+
+import numpy as np
+
+from effselect.adapters.survey import Survey
+from effselect.dataset import Dataset, Field, IdLists, Layout, Plan, Shard, Split
+from effselect.errors import require
+from effselect.scoring.methods import score
+from effselect.selection.gate import stratified_parts
+from effselect.training.trainer import Trainer
+
+VALIDATION_PARTS = 10
+
+
+def row_gains(survey: Survey, seed: int) -> list[np.ndarray]:
+    """Per vocabulary and id, the log-likelihood that `gain` finds in the rows."""
+    fewest = int(min(survey.labels.sum(), (1 - survey.labels).sum()))
+    require(
+        fewest >= VALIDATION_PARTS,
+        f"The rarer label occurs {fewest} times, and gain needs {VALIDATION_PARTS}. Give more batches.",
+    )
+    if not (columns := survey.columns()):
+        return [np.zeros(len(vocabulary.counts)) for vocabulary in survey.vocabularies]
+    # Each field of a fused table is a vocabulary here, so that it has its own prior and OOV row.
+    sizes = [np.diff([*own.field_starts, len(own.counts)]) for own in survey.vocabularies]
+    first_parts = np.cumsum([0, *map(len, sizes)])
+    values = tuple(np.concatenate(sizes).tolist())
+    table = Layout((), tuple(map(str, range(len(values)))), values, (0,) * len(values))
+    id_maps = np.split(np.flatnonzero(table.value_mask()), np.cumsum([own.sum() for own in sizes])[:-1])
+    fields: list[Field] = []
+    singles, lists = [], []
+    for column in columns:
+        vocabulary = survey.vocabularies[column.vocabulary]
+        part = int(first_parts[column.vocabulary] + vocabulary.fields_of_ids()[column.ids.max(initial=0)])
+        ids, is_value = id_maps[column.vocabulary][column.ids], vocabulary.value_mask()[column.ids]
+        fields.append(Field(str(len(fields)), part, column.lengths is not None))
+        if column.lengths is None:
+            singles.append(np.where(is_value, ids, table.starts[part]))
+        else:
+            ends = np.append(0, is_value.cumsum())[column.lengths.cumsum()]
+            lengths = np.diff(ends, prepend=0)
+            filled = np.insert(ids[is_value], ends[lengths == 0], table.starts[part])  # an empty list is OOV
+            lists.append(IdLists(np.append(0, np.maximum(lengths, 1).cumsum()), filled.astype(np.int32)))
+    ids = np.array(singles, np.int32).reshape(len(singles), len(survey.labels)).T.copy()
+    layout = Layout(tuple(fields), table.vocabularies, values, table.hashed)
+    train, valid = next(
+        stratified_parts(Split(layout, (Shard(ids, tuple(lists), survey.labels),)), VALIDATION_PARTS, seed)
+    )
+    nothing = np.zeros(layout.table_rows, np.int32)
+    dataset = Dataset(train, valid, valid, nothing, nothing, nothing).with_training_rows(train)
+    # Rows that no batch holds are no candidates, and would dilute the shares that gain's rounds go by.
+    plan = Plan(layout, layout.value_mask() & (dataset.occurrences > 0), layout.hashed)
+    gains = np.zeros(layout.table_rows)
+    gains[plan.kept] = score(plan.apply(dataset), trainer=Trainer(seed=seed)).values[plan.layout.value_mask()]
+    return [gains[own] * len(survey.labels) for own in id_maps]

@@ -1,0 +1,148 @@
+"""One pass over a user's batches, to learn how the model uses its tables."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from effselect import progress
+from effselect.adapters.tap import Call, Tap, padding_of
+from effselect.errors import require
+
+Slot = tuple[str, int]
+"""A table, and which of its look-ups in a forward pass."""
+# With fewer rows, the columns of a sequence could cover separate ranges by chance.
+MIN_ROWS_TO_SEE_FIELDS = 20
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Tables that are given the same ids, such as a deep and a wide one. They are scored and cut together."""
+
+    tables: tuple[str, ...]
+    counts: np.ndarray
+    """Per id, how often the batches hold it."""
+    padding: tuple[int, ...]
+    field_starts: tuple[int, ...]
+    """In a fused table, the id at which each field begins; otherwise just 0."""
+
+    def fields_of_ids(self) -> np.ndarray:
+        return np.searchsorted(self.field_starts, np.arange(len(self.counts)), side="right") - 1
+
+    def traffic(self) -> np.ndarray:
+        """Weights for a mean of rows, which stays defined where no batch holds any of them."""
+        return self.counts + 1e-3
+
+    def value_mask(self) -> np.ndarray:
+        return ~np.isin(np.arange(len(self.counts)), self.padding)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One field's ids in all rows."""
+
+    vocabulary: int
+    ids: np.ndarray
+    lengths: np.ndarray | None
+    """How many ids each row has, unless that is always one."""
+
+
+class Survey:
+    def __init__(self, tap: Tap, batches: Iterable[Any], *, keep_rows: bool) -> None:
+        """With `keep_rows`, `columns` gives the ids of every look-up that can be matched to the rows."""
+        self._tap, self._keep_rows = tap, keep_rows
+        self._counts: dict[Slot, np.ndarray] = {}
+        self._digests: dict[Slot, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+        self._ranges: dict[Slot, list[np.ndarray]] = defaultdict(list)
+        self._rows: dict[Slot, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        labels: list[np.ndarray] = []
+        self.lowest_logit, self.highest_logit = np.inf, -np.inf
+        with progress.task("Surveying the model"):
+            for batch in batches:
+                if not labels:
+                    tap.find_other_uses(batch)
+                logits, own_labels, calls = tap.run(batch)
+                labels.append(own_labels.cpu().numpy().astype(np.uint8))
+                self.lowest_logit = min(self.lowest_logit, logits.min().item())
+                self.highest_logit = max(self.highest_logit, logits.max().item())
+                seen: Counter[str] = Counter()
+                for call in calls:
+                    self._note((call.table, seen[call.table]), call, len(logits))
+                    seen[call.table] += 1
+        require(bool(labels), "batches is empty.")
+        self.batches, self.labels = len(labels), np.concatenate(labels)
+        for name in tap.tables.keys() - {table for table, _ in self._counts}:
+            tap.unscored[name] = "no batch looked it up"
+            del tap.tables[name]
+        # Look-ups with the same ids in every batch are one field.
+        self._fields: dict[tuple[int, int], list[Slot]] = defaultdict(list)
+        for slot, digest in self._digests.items():
+            self._fields[digest.intdigest(), len(self._counts[slot])].append(slot)
+        self.vocabularies = [self._vocabulary(tables) for tables in self._linked_tables()]
+        self.vocabulary_of = {table: n for n, vocabulary in enumerate(self.vocabularies) for table in vocabulary.tables}
+
+    def columns(self) -> list[Column]:
+        columns = []
+        for slot, *_ in self._fields.values():
+            if len(self._rows[slot]) == self.batches:
+                number = self.vocabulary_of[slot[0]]
+                ids, lengths = map(np.concatenate, zip(*self._rows[slot], strict=True))
+                width = int(lengths[0]) if (lengths == lengths[0]).all() else 0
+                if width == 1 or len(self._column_ranges(slot)) > 1:
+                    columns += [Column(number, own, None) for own in ids.reshape(-1, width).T]
+                else:
+                    columns.append(Column(number, ids, lengths))
+        return columns
+
+    def _note(self, slot: Slot, call: Call, rows: int) -> None:
+        ids = call.ids.cpu().numpy().astype(np.int32)
+        if slot not in self._counts:
+            self._counts[slot] = np.zeros(self._tap.tables[call.table].num_embeddings, np.int32)
+        np.add.at(self._counts[slot], ids.ravel(), np.int32(1))
+        self._digests[slot].update(ids.tobytes())
+        lengths = None
+        if call.offsets is not None and len(call.offsets) == rows + 1:
+            lengths = np.diff(call.offsets.cpu().numpy())
+        elif call.offsets is None and ids.ndim and len(ids) == rows:
+            lengths = np.full(rows, ids.size // rows)
+        if ids.size:
+            columns = ids.reshape(-1, 1 if lengths is None or call.offsets is not None else lengths[0])
+            self._ranges[slot].append(np.stack([columns.min(0), columns.max(0)], axis=1))
+        if self._keep_rows and lengths is not None:
+            self._rows[slot].append((ids.ravel(), lengths.astype(np.int32)))
+
+    def _linked_tables(self) -> list[tuple[str, ...]]:
+        groups = {name: {name} for name in self._tap.tables}
+        for slots in self._fields.values():
+            for (first, _), (second, _) in combinations(slots, 2):
+                merged = groups[first] | groups[second]
+                groups |= dict.fromkeys(merged, merged)
+        return list(dict.fromkeys(tuple(name for name in groups if name in group) for group in groups.values()))
+
+    def _vocabulary(self, tables: tuple[str, ...]) -> Vocabulary:
+        slots = [slot for slot, *_ in self._fields.values() if slot[0] in tables]
+        padding = {padding_of(self._tap.tables[name]) for name in tables}
+        ranges = np.concatenate([self._column_ranges(slot) for slot in slots])
+        lows, highs = ranges[ranges[:, 0].argsort()].T
+        starts = (
+            lows[1:][lows[1:] > np.maximum.accumulate(highs)[:-1]]
+            if len(self.labels) >= MIN_ROWS_TO_SEE_FIELDS
+            else lows[:0]
+        )
+        counts = np.sum([self._counts[slot] for slot in slots], axis=0)
+        return Vocabulary(
+            tables, counts, tuple(sorted(own for own in padding if own is not None)), (0, *starts.tolist())
+        )
+
+    def _column_ranges(self, slot: Slot) -> np.ndarray:
+        """`[columns, 2]`: each one's lowest and highest id; one range for all, if they are not separate fields."""
+        seen = self._ranges[slot]
+        if len({len(own) for own in seen}) == 1:
+            ranges = np.stack([np.min(seen, axis=0)[:, 0], np.max(seen, axis=0)[:, 1]], axis=1)
+            if (ranges[1:, 0] > ranges[:-1, 1]).all():
+                return ranges
+        return np.array([[min(own.min() for own in seen), max(own.max() for own in seen)]] if seen else [[0, 0]])

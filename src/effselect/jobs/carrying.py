@@ -1,0 +1,78 @@
+"""Yesterday's weights, carried to today's table and brought up to date."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from effselect.dataset import Dataset, Layout
+from effselect.models.click_model import ClickModel, mean_by_place
+from effselect.scoring.loss_terms import loss_terms
+from effselect.training.calibration import fit_calibration
+from effselect.training.device import Device
+from effselect.training.evaluation import evaluate
+from effselect.training.loop import Schedule
+from effselect.training.trainer import Trained, Trainer
+
+# More or faster training memorises the one day.
+SCHEDULE = Schedule(pace=0.2, epochs=2, early_stopping=False)
+GRADIENT_SAMPLE_ROWS = 20_000
+# Rows move only part of the way, since the logit is not linear in them.
+STEP_SHARE = 0.7
+# Keeps rows in place where the backbone hardly listens to their field.
+MIN_SLOPE = 0.1
+
+
+def carried_model(old: ClickModel, layout: Layout, ids: np.ndarray, old_rows: np.ndarray) -> ClickModel:
+    """A model with the new layout, in which `ids` had `old_rows` in their vocabularies.
+
+    A newcomer, and a row left free, start as OOV: never with what the row's last owner learned.
+    """
+    sources = old.layout.starts[layout.vocabulary_of_ids()]
+    sources[ids] += old_rows
+    sources[layout.hashed_ids()] = old.layout.hashed_ids()
+    model = ClickModel(layout, old.options).to(old.table.device)
+    model.load_state_dict(old.state_dict() | {"table": old.table[old.tensor(sources)]})
+    return model
+
+
+def bring_up_to_date(
+    model: ClickModel, dataset: Dataset, ids: np.ndarray, effects: np.ndarray, trainer: Trainer, ageing: float
+) -> Trained:
+    """Train on today's rows, and give `ids` the main `effects` that all days' evidence supports.
+
+    Training alone would let one day's noise overwrite what earlier days showed, and knows nothing
+    of a newcomer's past. It is left with the interactions and the backbone.
+    """
+    calibration = model.calibration.clone()
+    options = replace(trainer.options, weight_decay=-math.log(ageing) / (SCHEDULE.pace * SCHEDULE.epochs))
+    trained = replace(trainer, options=options).fit(dataset, "refreshed model", start=model, schedule=SCHEDULE)
+    model.calibration.copy_(calibration)
+    _set_effects(model, dataset, ids, effects, trainer.device)
+    scale, shift = fit_calibration(evaluate(model, dataset.valid, trainer.device))
+    model.calibration.mul_(scale)[1] += shift
+    return trained
+
+
+def _set_effects(model: ClickModel, dataset: Dataset, ids: np.ndarray, effects: np.ndarray, device: Device) -> None:
+    """Move each row along the direction in which its vocabulary raises the logit on average."""
+    layout, terms = model.layout, loss_terms(model, dataset.train, device)
+    vocabulary, curvature = layout.vocabulary_of_ids()[ids], terms.curvature[ids]
+    directions = _mean_gradients(model, dataset)[model.tensor(vocabulary)]
+    distances = model.table[model.tensor(ids)] - model.table[model.tensor(layout.starts[vocabulary])]
+    # Measured on the value's rows where it has some today, and otherwise from the mean gradient.
+    current = (terms.change[ids] + (directions * distances).sum(1).cpu().numpy()) / (curvature + 1)
+    changes = effects - current
+    changes -= (np.bincount(vocabulary, changes * curvature) / (np.bincount(vocabulary, curvature) + 1))[vocabulary]
+    steps = model.tensor(changes.astype(np.float32)) / (directions.square().sum(1) + MIN_SLOPE**2)
+    model.table[model.tensor(ids)] += STEP_SHARE * directions * steps[:, None]
+
+
+def _mean_gradients(model: ClickModel, dataset: Dataset) -> torch.Tensor:
+    """`[vocabularies, dim]`, averaged over the fields that share one."""
+    batch = dataset.train.batch(np.arange(0, len(dataset.train), -(-len(dataset.train) // GRADIENT_SAMPLE_ROWS)))
+    vectors = model.look_up(batch).requires_grad_()
+    (gradients,) = torch.autograd.grad(model.backbone(vectors).mean() * model.calibration[0], vectors)
+    layout = model.layout
+    return mean_by_place(gradients.sum(0), np.ones(len(layout.fields)), layout.field_vocabularies, len(layout.sizes))

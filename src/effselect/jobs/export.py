@@ -1,0 +1,132 @@
+"""`export`: a run in a form that another stack reads."""
+
+import logging
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from effselect.dataset import Split
+from effselect.dataset.storage import SPLITS
+from effselect.errors import look_up, require
+from effselect.files import save_tensors
+from effselect.jobs.config import with_config
+from effselect.jobs.settings import picked, versions
+from effselect.reading.options import Data, DataOptions
+from effselect.reading.read import input_files, read
+from effselect.reading.sources import inputs_by_split
+from effselect.reading.writing import SPLIT_OF_ROWS
+from effselect.runs.exports.fuxictr import write_fuxictr
+from effselect.runs.exports.int8 import Int8Table
+from effselect.runs.exports.onnx_model import write_onnx
+from effselect.runs.exports.vocabulary import write_vocabulary
+from effselect.runs.record import CONFIG, MODEL, Record, seal
+from effselect.runs.run import Place, Result, Run
+from effselect.runs.workspace import claim
+from effselect.training.evaluation import evaluate
+from effselect.training.metrics import auc_drop
+
+logger = logging.getLogger(__name__)
+
+FORMATS = ("onnx", "fuxictr", "vocabulary")
+TABLE = "table.safetensors"
+
+
+def export(run: Run | Place | None = None, data: Data = None, *, config: Place | None = None, **options: Any) -> Result:
+    """Write `run` to the folder `out`, as `to="onnx"`, `"fuxictr"` or `"vocabulary"`.
+
+    `data` holds labelled rows: those to split and encode for FuxiCTR, or to measure `int8=True` on.
+    Without it, the run's own files are read again.
+    """
+    options = with_config("export", options | {"run": run.path if isinstance(run, Run) else run, "data": data}, config)
+    for name in ("run", "to", "out"):
+        require(name in options, f"{'RUN' if name == 'run' else '--' + name} is missing. See effselect export --help.")
+    target, int8 = options["to"], options.get("int8", False)
+    look_up(dict.fromkeys(FORMATS), target, "format")
+    require(not (int8 and target == "fuxictr"), "--int8 does not apply to fuxictr, which gets no weights.")
+    loaded = Run(options["run"], device="cpu")
+    needs_rows = int8 or target == "fuxictr"
+    sources, data_options = _sources(loaded, options) if needs_rows else (None, None)
+    inputs = [loaded.path, *(input_files(sources, data_options) if data_options else [])]
+    settings = {"to": target, "int8": int8}
+    with claim(Path(options["out"]), settings, inputs, overwrite=options.get("overwrite", False)) as workspace:
+        require(
+            not workspace.out.is_relative_to(loaded.path),
+            f"--out lies inside the run {loaded.path}. Name a folder beside it.",
+        )
+        splits: list[Split] = []
+        fingerprint = loaded.checksum
+        if data_options:
+            splits, rows_fingerprint = _rows(loaded, sources, data_options, "data" in options, whole=int8)
+            fingerprint += f" on {rows_fingerprint}"
+        if workspace.holds(fingerprint):
+            logger.info("%s already holds this export.", workspace.out)
+        else:
+            with workspace.publishing(fingerprint) as draft:
+                record = {"kind": "export", "settings": settings, "versions": versions(), "fingerprint": fingerprint}
+                record |= write_vocabulary(loaded, draft)
+                if target == "fuxictr":
+                    record |= write_fuxictr(loaded, splits, draft, workspace.out)
+                elif target == "onnx" or int8 or MODEL in loaded.record["files"]:
+                    record |= _write_weights(loaded, target, splits[-1] if int8 else None, draft)
+                seal(draft, record | {"summary": _sentence(record)})
+        return Result(workspace.out, "export")
+
+
+def _write_weights(run: Run, target: str, int8_rows: Split | None, folder: Path) -> Record:
+    model, device = run.predictor.model, run.predictor.device
+    table, figures = None, {}
+    if int8_rows is not None:
+        table = Int8Table.of(model)
+        exact, rounded = (evaluate(each, int8_rows, device) for each in (model, table.in_copy_of(model)))
+        sizes = {"bytes_before": model.table.nbytes, "bytes_after": table.codes.nbytes + table.scales.nbytes}
+        figures = {
+            "int8": {"rows": len(int8_rows), "auc": rounded.auc(), "auc_drop": asdict(auc_drop(exact, rounded))} | sizes
+        }
+    if target == "onnx":
+        return figures | write_onnx(model, table, folder)
+    save_tensors(folder / TABLE, table._asdict() if table else {"table": model.table})
+    return figures
+
+
+def _sources(run: Run, options: dict[str, Any]) -> tuple[Data, DataOptions]:
+    if "data" not in options:
+        stored = with_config("select", {}, run.path / CONFIG) if (run.path / CONFIG).exists() else {}
+        require(
+            "data" in stored, f"{run.path} does not name the files that it was made from. Give labelled rows as DATA."
+        )
+        options = {name: stored[name] for name in ("data", "valid", "test") if name in stored} | options
+    return options["data"], picked(DataOptions, run.record["settings"] | options | {"time": None})
+
+
+def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, whole: bool) -> tuple[list[Split], str]:
+    """The rows under the run's vocabulary, split as the run's own were; or, given and `whole`, as one split."""
+    inputs = [item for own in inputs_by_split(sources, options).values() for item in own]
+    shards = run.encoder.encode([os.fspath(item) if isinstance(item, Path) else item for item in inputs], labelled=True)
+    rows = Split(run.layout, tuple(shards))
+    if whole and are_given:
+        require(0 < rows.labels.sum() < len(rows), "DATA holds one class only, so no AUC can be measured on it.")
+        return [rows], f"{len(rows)} rows, {sum(int(shard.ids.sum()) for shard in rows.shards)}"
+    dataset = read(sources, options, run.schema)
+    assert dataset.folder is not None
+    split_of_rows = np.load(dataset.folder / SPLIT_OF_ROWS)
+    splits = [rows.subset(np.flatnonzero(split_of_rows == number)) for number in range(len(SPLITS))]
+    require(
+        are_given or [len(split) for split in splits] == list(run.record["rows"].values()),
+        f"The files that {run.path} was made from have changed. Give labelled rows as DATA.",
+    )
+    return splits, dataset.fingerprint
+
+
+def _sentence(record: Record) -> str:
+    sentence = f"Exported to {record['settings']['to']}."
+    if onnx := record.get("onnx"):
+        sentence += f" onnxruntime agrees with PyTorch to {onnx['largest_difference']:.1e}."
+    if int8 := record.get("int8"):
+        sentence += (
+            f" In int8 the table takes {int8['bytes_after']:,} bytes instead of {int8['bytes_before']:,}, and AUC on "
+            f"{int8['rows']:,} rows changes by {-int8['auc_drop']['value']:+.5f}."
+        )
+    return sentence

@@ -1,0 +1,62 @@
+"""Writing the run folder of a selection."""
+
+import shutil
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import polars as pl
+
+from effselect.dataset import Dataset, Layout
+from effselect.files import save_tensors
+from effselect.jobs import measuring
+from effselect.jobs.settings import Settings, versions
+from effselect.models.click_model import ClickModel
+from effselect.runs import record as names
+from effselect.runs.outputs import write_parquet
+from effselect.runs.record import Record, seal
+from effselect.runs.report.selection import write_selection_report
+from effselect.runs.summary import selection_sentence
+from effselect.runs.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    dataset: Dataset
+    has_row: np.ndarray
+    """bool per id of the dataset."""
+    layout: Layout
+    scores: pl.DataFrame
+    vocabulary: pl.DataFrame
+    figures: Record
+    model: ClickModel | None
+    ledger: pl.DataFrame | None
+
+
+def publish(selection: Selection, settings: Settings, workspace: Workspace, fingerprint: str) -> None:
+    dataset, scores, model = selection.dataset, selection.scores, selection.model
+    assert dataset.folder is not None
+    with workspace.publishing(fingerprint) as draft:
+        with workspace.stage("write"):
+            tables = {names.SCORES: scores, names.VOCABULARY: selection.vocabulary, names.EVIDENCE: selection.ledger}
+            for name, table in tables.items():
+                if table is not None:
+                    write_parquet(draft / name, table)
+            shutil.copyfile(dataset.folder / names.SCHEMA, draft / names.SCHEMA)
+            if model:
+                save_tensors(draft / names.MODEL, model.state_dict())
+            record = {
+                "kind": "select",
+                "settings": workspace.settings,
+                "versions": versions(),
+                "fingerprint": fingerprint,
+                **measuring.split_sizes(dataset),
+                **measuring.table_sizes(scores, selection.layout, settings.model.dim, model),
+                **({"metrics": {}, "gate": None} | selection.figures),
+                "fields": measuring.field_figures(dataset, selection.has_row, scores, selection.layout),
+                "seconds": workspace.seconds,
+                "layout": asdict(selection.layout),
+            }
+        record["summary"] = selection_sentence(record)
+        write_selection_report(draft / names.REPORT, record, scores if workspace.settings["show_values"] else None)
+        settings.write_config(draft, "select", workspace.settings)
+        seal(draft, record)

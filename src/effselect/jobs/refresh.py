@@ -1,0 +1,223 @@
+"""`select --previous`: yesterday's run, carried forward over today's rows."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from effselect.dataset import Dataset, Layout
+from effselect.errors import GateError, require
+from effselect.jobs import measuring
+from effselect.jobs.carrying import bring_up_to_date, carried_model
+from effselect.jobs.publishing import Selection, publish
+from effselect.jobs.settings import Settings, picked, versions
+from effselect.reading.read import input_files, read
+from effselect.runs.ledger import day_ledger, evidence_in, merged, per_id, vocabulary_numbers
+from effselect.runs.record import EVIDENCE, Record
+from effselect.runs.run import Run
+from effselect.runs.values import named_values
+from effselect.runs.workspace import Workspace, claim
+from effselect.scoring.evidence import Evidence
+from effselect.scoring.joint_effects import joint_pulls
+from effselect.scoring.loss_terms import loss_terms
+from effselect.selection.budget import Budget
+from effselect.selection.gate import stratified_parts
+from effselect.selection.options import DEFAULT_MAX_AUC_DROP, SelectionOptions
+from effselect.selection.turnover import next_kept, next_rows
+from effselect.selection.verdict import Verdict
+from effselect.training.evaluation import evaluate
+from effselect.training.trainer import Trained
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_AGEING = 0.95
+REMEMBERED_DAYS = 100
+# The gate runs every day, so it may fail a sound refresh only rarely.
+FALSE_ALARMS = 0.01
+FROZEN = (
+    "label",
+    "preset",
+    "time",
+    "ignore",
+    "numeric",
+    "categorical",
+    "multi_valued",
+    "shared",
+    "bins",
+    "weight",
+    "group",
+    "model",
+    "dim",
+    "hidden",
+    "method",
+)
+NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "batch_size")
+
+
+def refresh(out: Path, given: Mapping[str, Any]) -> Run:
+    """Options that are not given are yesterday's."""
+    previous = Run(given["previous"], device=given.get("device", "auto"))
+    require(
+        EVIDENCE in previous.record["files"],
+        f"--previous {previous.path} has no model to carry on. Make it without --no-retrain.",
+    )
+    earlier = previous.record["settings"]
+    options = {name: value for name, value in earlier.items() if name not in NOT_INHERITED and value is not None}
+    if "keep" not in options or Budget.parse(options["keep"]).unit == "share":
+        # A share would grow with the candidates, which pile up from day to day.
+        options["keep"] = str(max(previous.record["values"]["kept"], 1))
+    options = {"ageing": DEFAULT_AGEING} | options | dict(given)
+    settings, selection = Settings.of(options), picked(SelectionOptions, options)
+    require(selection.retrain and not selection.refit, "--previous goes with neither --no-retrain nor --refit.")
+    require(0 < options["ageing"] <= 1, f"--ageing is {options['ageing']}; give a share above 0, up to 1.")
+    own = {
+        "show_values": options.get("show_values", False),
+        "ageing": options["ageing"],
+        "previous": str(previous.path),
+    }
+    recorded = settings.recorded(**asdict(selection), **own)
+    for name in FROZEN:
+        require(
+            recorded[name] == earlier[name],
+            f"--{name.replace('_', '-')} is {recorded[name]!r}, but {previous.path} was made with {earlier[name]!r}. "
+            "Leave it out, or start afresh without --previous.",
+        )
+    with claim(out, recorded, input_files(settings.sources, settings.data), overwrite=settings.overwrite) as workspace:
+        with workspace.stage("read"):
+            # The schema knows the time column. Not naming it lets one day's rows, all of one date, split at random.
+            dataset = read(settings.sources, replace(settings.data, time=None), previous.schema)
+        days = previous.record.get("days", [])
+        fingerprint = f"{dataset.fingerprint} after {previous.checksum}"
+        if (workspace.out == previous.path and days[-1:] == [dataset.fingerprint]) or workspace.holds(fingerprint):
+            logger.info("%s already holds this run.", out)
+        else:
+            require(
+                dataset.fingerprint not in days,
+                f"{previous.path} has learned from these rows already. Give newer ones.",
+            )
+            workspace.resume({"fingerprint": fingerprint, "versions": versions()})
+            day = _Day(dataset, previous, settings, selection, workspace).run(options["ageing"])
+            day.figures["days"] = [*days, dataset.fingerprint][-REMEMBERED_DAYS:]
+            publish(day, settings, workspace, fingerprint)
+        return Run(workspace.out, device=settings.device)
+
+
+class _Day:
+    def __init__(
+        self, dataset: Dataset, previous: Run, settings: Settings, selection: SelectionOptions, workspace: Workspace
+    ) -> None:
+        self.dataset, self.previous, self.settings = dataset, previous, settings
+        self.selection, self.workspace = selection, workspace
+        self.trainer = settings.trainer(workspace.stages)
+        self.old_model = previous.predictor.model
+
+    def run(self, ageing: float) -> Selection:
+        previous, stage = self.previous, self.workspace.stage
+        with stage("score"):
+            had_row, to_old = self._ids_under(previous.vocabulary, previous.layout)
+            old = self.dataset.remapped(previous.layout, to_old)
+            earlier = pl.read_parquet(previous.file(EVIDENCE), glob=False)
+            today = day_ledger(self.dataset, self._evidence(earlier, old, had_row, to_old, ageing))
+            ledger = merged(earlier, today, previous.vocabulary, ageing)
+            values = self._chosen(ledger)
+            kept = values.filter(pl.col("next_row") > 0).sort("vocabulary", "next_row")
+            vocabulary = kept.select("field", "value", row="next_row")
+            lengths = dict(kept.group_by("field").agg(pl.col("next_row").max()).rows())
+            layout = replace(
+                previous.layout, values=tuple(lengths.get(name, 0) for name in previous.layout.vocabularies)
+            )
+            has_row, to_new = self._ids_under(vocabulary, layout)
+        new = self.dataset.remapped(layout, to_new)
+        with stage("retrain"):
+            trained = self._carried_on(new, kept, ageing)
+        with stage("evaluate"):
+            figures = {"gate": self._gate(trained, old, new, len(kept))}
+            figures |= measuring.model_figures(trained, new, ("previous", self.old_model, old), self.trainer.device)
+        stayed = int((kept["row"] > 0).sum())
+        figures["changes"] = {"entered": len(kept) - stayed, "left": len(previous.vocabulary) - stayed}
+        return Selection(
+            dataset=self.dataset,
+            has_row=has_row,
+            layout=layout,
+            scores=values.select("field", "value", "count", "score", kept=pl.col("next_row") > 0),
+            vocabulary=vocabulary,
+            figures=figures,
+            model=trained.model,
+            ledger=ledger.drop("row"),
+        )
+
+    def _ids_under(self, vocabulary: pl.DataFrame, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+        """For each of today's ids, whether the vocabulary gives it a row, and its id in that table."""
+        rows = per_id(vocabulary, self.dataset, "row")
+        return rows > 0, layout.ids_of(self.dataset.layout.vocabulary_of_ids(), rows, self.dataset.hashes)
+
+    def _evidence(
+        self, earlier: pl.DataFrame, old: Dataset, had_row: np.ndarray, to_old: np.ndarray, ageing: float
+    ) -> Evidence:
+        """Today's, per id. Yesterday's model has seen none of these rows, so nothing in it is memorised."""
+        dataset, layout, device = self.dataset, self.dataset.layout, self.trainer.device
+        terms = loss_terms(self.old_model, dataset.train, device, remap=to_old)
+        variances = evidence_in(earlier).variances(vocabulary_numbers(earlier, layout), len(layout.sizes))
+        pulls = joint_pulls(
+            dataset,
+            evaluate(self.old_model, old.train, device, rough=True).logits,
+            terms.change / np.maximum(terms.curvature, 1e-12) * had_row,
+            had_row,
+            ageing * per_id(earlier, dataset, "pull").astype(float),
+            ageing * per_id(earlier, dataset, "curvature") + np.repeat(1 / variances, layout.sizes),
+        )
+        return replace(Evidence.of_day(dataset, terms, had_row), pull=pulls)
+
+    def _chosen(self, ledger: pl.DataFrame) -> pl.DataFrame:
+        """The candidates, with their `score` and `next_row`."""
+        layout, selection = self.previous.layout, self.selection
+        numbers = vocabulary_numbers(ledger, layout)
+        effect, worth = evidence_in(ledger).effect_and_worth(numbers, ledger["row"].to_numpy() > 0)
+        values = ledger.with_columns(
+            vocabulary=numbers, effect=effect, score=worth / (2 * len(self.dataset.train))
+        ).filter((pl.col("occurrences").round() >= self.settings.data.min_count) | (pl.col("row") > 0))
+        values = values.with_columns(named=named_values(values, layout, selection.always_keep))
+        place = pl.struct(~pl.col("named"), pl.col("row") == 0, -pl.col("score")).rank("ordinal").over("field")
+        required = values.select(pl.col("named") | (place <= selection.min_per_field)).to_series().to_numpy()
+        assert selection.keep is not None
+        budget, vocabulary, rows = (
+            Budget.parse(selection.keep),
+            values["vocabulary"].to_numpy(),
+            values["row"].to_numpy(),
+        )
+        candidates = replace(layout, values=tuple(np.bincount(vocabulary, minlength=len(layout.values)).tolist()))
+        size = budget.rows(candidates, self.settings.model.dim) - (sum(layout.hashed) if budget.unit == "bytes" else 0)
+        kept = next_kept(values["score"].to_numpy(), rows, required, max(size, int(required.sum())))
+        return values.with_columns(
+            next_row=next_rows(kept, rows, vocabulary, size if budget.unit == "bytes" else math.inf)
+        )
+
+    def _carried_on(self, dataset: Dataset, kept: pl.DataFrame, ageing: float) -> Trained:
+        ids = dataset.layout.starts[kept["vocabulary"].to_numpy()] + kept["next_row"].to_numpy()
+        model = carried_model(self.old_model, dataset.layout, ids, kept["row"].to_numpy())
+        occurrences = dataset.occurrences.copy()
+        occurrences[ids] = kept["occurrences"].to_numpy().round()
+        stopping, _ = next(stratified_parts(dataset.valid, 2, self.trainer.seed))
+        today = replace(dataset, valid=stopping, occurrences=occurrences)
+        return bring_up_to_date(model, today, ids, kept["effect"].to_numpy(), self.trainer, ageing)
+
+    def _gate(self, trained: Trained, old: Dataset, new: Dataset, rows: int) -> Record:
+        """Two days' models are usually about equal, so only a loss that is clear fails."""
+        before, after = (
+            evaluate(model, next(stratified_parts(dataset.valid, 2, self.trainer.seed))[1], self.trainer.device)
+            for model, dataset in ((self.old_model, old), (trained.model, new))
+        )
+        limit = self.selection.max_auc_drop
+        verdict = Verdict.of(rows, [(before, after)], DEFAULT_MAX_AUC_DROP if limit is None else limit)
+        if verdict.confidence < FALSE_ALARMS:
+            raise GateError(
+                f"On today's held-out rows the refreshed model is worse than that of {self.previous.path}, and nothing "
+                f"was written: {verdict}. Check today's data, keep more, or raise --max-auc-drop."
+            )
+        figures = measuring.verdict_figures(verdict) | {"passed": True}
+        return figures | {"judged_on": "validation rows", "trials": [figures]}

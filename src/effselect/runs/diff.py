@@ -1,0 +1,27 @@
+"""What changed between two runs' vocabularies."""
+
+import polars as pl
+
+from effselect.runs.run import Place, Run
+
+
+def diff(before: Run | Place, after: Run | Place) -> pl.DataFrame:
+    """Each value of either run: `field`, `value`, `row_before`, `row_after`, and its `change`.
+
+    That is `entered`, `left`, `stayed`, or `moved` where its row differs.
+    """
+    old, new = (
+        (run if isinstance(run, Run) else Run(run)).vocabulary.rename({"row": name})
+        for run, name in ((before, "row_before"), (after, "row_after"))
+    )
+    change = (
+        pl.when(pl.col("row_before").is_null())
+        .then(pl.lit("entered"))
+        .when(pl.col("row_after").is_null())
+        .then(pl.lit("left"))
+        .when(pl.col("row_before") == pl.col("row_after"))
+        .then(pl.lit("stayed"))
+        .otherwise(pl.lit("moved"))
+    )
+    both = old.join(new, ["field", "value"], "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+    return both.with_columns(change=change)

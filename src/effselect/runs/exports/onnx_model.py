@@ -1,0 +1,117 @@
+"""`model.onnx`: from table rows to a probability."""
+
+import logging
+import os
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from effselect.dataset import IdLists, Layout, Shard, Split
+from effselect.errors import GateError, require
+from effselect.models.click_model import ClickModel
+from effselect.runs.exports.int8 import Int8Table
+from effselect.runs.record import Record
+
+FILE = "model.onnx"
+TOLERANCE = 1e-5
+CHECKED_BATCHES = (1, 3, 1000)
+PADDING = -1
+
+
+class _Graph(nn.Module):
+    """Takes `[batch, fields]` rows of the single-valued fields, then `[batch, length]` rows for each list."""
+
+    def __init__(self, model: ClickModel, int8: Int8Table | None) -> None:
+        super().__init__()
+        self.layout, self.backbone, self.calibration = model.layout, model.backbone, model.calibration
+        self.table = int8.codes if int8 else model.table
+        vocabularies = torch.from_numpy(model.layout.field_vocabularies)
+        self.starts = torch.from_numpy(model.layout.starts)[vocabularies]
+        self.single_starts = self.starts[model.layout.single_fields]
+        self.field_scales = int8.scales[vocabularies] if int8 else None
+        self.order = torch.from_numpy(np.argsort(np.append(model.layout.single_fields, model.layout.list_fields)))
+        self.list_fields, self.has_singles = model.layout.list_fields.tolist(), len(self.single_starts) > 0
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        parts = [self.table[inputs[0] + self.single_starts].float()] if self.has_singles else []
+        for field, rows in zip(self.list_fields, inputs[self.has_singles :], strict=True):
+            present = (rows != PADDING).float()[:, :, None]
+            vectors = self.table[rows.clamp_min(0) + self.starts[field]].float() * present
+            parts.append(vectors.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp_min(1))
+        vectors = torch.cat(parts, 1)[:, self.order] if self.list_fields else parts[0]
+        if self.field_scales is not None:
+            vectors = vectors * self.field_scales
+        return (self.backbone(vectors) * self.calibration[0] + self.calibration[1]).sigmoid()
+
+
+def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> Record:
+    """Export a model that is on the processor, and check the file against it in onnxruntime."""
+    missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
+    require(not missing, f"--to onnx needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
+    layout = model.layout
+    inputs = (
+        {"rows": [layout.fields[field].name for field in layout.single_fields]} if len(layout.single_fields) else {}
+    )
+    inputs |= {f"list_{number}": [layout.fields[field].name] for number, field in enumerate(layout.list_fields)}
+    example = [torch.from_numpy(rows) for rows in _random_rows(layout, 5)[0]]
+    shapes = [{0: "batch"} | ({} if name == "rows" else {1: f"{name}_length"}) for name in inputs]
+    exporter_log = logging.getLogger("torch.onnx")
+    level = exporter_log.level
+    exporter_log.setLevel(logging.ERROR)  # it lists optional packages that no click model needs
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            graph = _Graph(model, int8).eval()
+            program = torch.onnx.export(
+                graph,
+                (example,),
+                input_names=list(inputs),
+                output_names=["probability"],
+                dynamic_shapes=(shapes,),
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        exporter_log.setLevel(level)
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.save(folder / FILE)
+    difference = _largest_difference(int8.in_copy_of(model) if int8 else model, folder / FILE, list(inputs))
+    if not difference <= TOLERANCE:
+        raise GateError(
+            f"{FILE} differs from PyTorch by {difference:.2g}, so nothing was written. Try another onnxruntime."
+        )
+    return {"onnx": {"inputs": inputs, "padding": PADDING, "largest_difference": difference}}
+
+
+def _largest_difference(model: ClickModel, path: Path, names: list[str]) -> float:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; effselect never uses the network
+    import onnxruntime
+
+    session, differences = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), []
+    for size in CHECKED_BATCHES:
+        inputs, split = _random_rows(model.layout, size)
+        with torch.no_grad():
+            expected = model(split.batch(np.arange(size))).sigmoid().numpy()
+        differences.append(np.abs(session.run(None, dict(zip(names, inputs, strict=True)))[0] - expected).max())
+    return float(np.max(differences))
+
+
+def _random_rows(layout: Layout, size: int) -> tuple[list[np.ndarray], Split]:
+    """The graph's inputs, and the same rows as the model takes them."""
+    random, vocabularies = np.random.default_rng(size), layout.field_vocabularies
+    singles = vocabularies[layout.single_fields]
+    rows = random.integers(0, layout.sizes[singles], (size, len(singles)))
+    inputs, lists = [rows] if len(singles) else [], []
+    for number, vocabulary in enumerate(vocabularies[layout.list_fields]):
+        width = 2 + number + size % 4
+        lengths = random.integers(1, width + 1, size)
+        present = np.arange(width) < lengths[:, None]
+        inputs.append(np.where(present, random.integers(0, layout.sizes[vocabulary], present.shape), PADDING))
+        ids = inputs[-1][present] + layout.starts[vocabulary]
+        lists.append(IdLists(np.append(0, lengths.cumsum()), ids.astype(np.int32)))
+    return inputs, Split(layout, (Shard((rows + layout.starts[singles]).astype(np.int32), tuple(lists)),))

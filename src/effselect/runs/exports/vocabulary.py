@@ -1,0 +1,43 @@
+"""The vocabulary as plain JSON files, which every export carries."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from effselect.runs.record import SCHEMA, Record
+from effselect.runs.run import Run
+
+
+def value_rows(run: Run) -> dict[str, dict[str, int]]:
+    """Per vocabulary, each kept value's row. The missing value is the empty text, which no other value can be."""
+    rows: dict[str, dict[str, int]] = {name: {} for name in run.layout.vocabularies}
+    for field, value, row in run.vocabulary.sort("row").iter_rows():
+        rows[field][value or ""] = row
+    return rows
+
+
+def write_vocabulary(run: Run, folder: Path) -> Record:
+    """Write the schema and a file per vocabulary, and return what describes them."""
+    shutil.copyfile(run.file(SCHEMA), folder / SCHEMA)
+    layout, described = run.layout, {}
+    for number, (name, rows) in enumerate(value_rows(run).items()):
+        # Numbered, since names may differ only in case or in what a file name cannot hold.
+        file = f"vocabulary-{number}-{plain_name(name)[:60]}.json"
+        write_json(folder / file, rows)
+        described[name] = {
+            "file": file,
+            "values": layout.values[number],
+            "hashed": layout.hashed[number],
+            "first_table_row": int(layout.starts[number]),
+        }
+    return {"vocabularies": described}
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -1,0 +1,85 @@
+"""Rows with known causes for users' own models, and what must hold for any such model."""
+
+import copy
+import io
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+import effselect
+
+ITEMS, NOISE, HISTORY = 60, 400, 4
+
+
+def make_batches(rows=8000, size=500):
+    """Id 0 is padding. Items 1 to 19 decide the label, as `item` and in `history`; `noise` has more ids."""
+    random = np.random.default_rng(0)
+    effects = np.zeros(ITEMS)
+    effects[1:20] = np.resize([2.0, -2.0], 19)
+    item, noise = random.integers(1, ITEMS, rows), random.integers(1, NOISE, rows)
+    lengths = random.integers(1, HISTORY + 1, rows)
+    history = random.integers(1, ITEMS, (rows, HISTORY)) * (np.arange(HISTORY) < lengths[:, None])
+    label = random.logistic(size=rows) < effects[item] + effects[history].sum(1) / lengths
+    columns = {"item": item, "noise": noise, "history": history, "label": label.astype(np.float32)}
+    return [
+        {name: torch.tensor(own[start : start + size]) for name, own in columns.items()}
+        for start in range(0, rows, size)
+    ]
+
+
+BATCHES = make_batches()
+
+
+def fit(model, forward, output="logit", epochs=4, optimiser=None):
+    optimiser = optimiser or torch.optim.Adam(model.parameters(), 0.02)
+    functional = torch.nn.functional
+    loss = functional.binary_cross_entropy_with_logits if output == "logit" else functional.binary_cross_entropy
+    model.train()
+    for batch in BATCHES[:-4] * epochs:
+        optimiser.zero_grad()
+        prediction, label = forward(model, batch)
+        loss(prediction.reshape(-1), label).backward()
+        optimiser.step()
+    return model
+
+
+@torch.no_grad()
+def predict(model, forward):
+    model.eval()
+    return torch.cat([forward(model, batch)[0].reshape(-1) for batch in BATCHES[-4:]])
+
+
+def auc(model, forward):
+    return roc_auc_score(torch.cat([batch["label"] for batch in BATCHES[-4:]]), predict(model, forward))
+
+
+def check_scoring_and_shrinking(build, forward, method, path, output="logit"):
+    """Returns the scores and the smaller model."""
+    torch.manual_seed(0)
+    model = fit(build(), forward, output)
+    before, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    scores = effselect.score_model(model, BATCHES[:-4], forward, output=output, method=method)
+    assert model.training
+    assert torch.equal(generator, torch.get_rng_state())
+    assert not scores.unscored
+
+    assert torch.equal(predict(effselect.shrink(model, scores, keep=1.0), forward), predict(model, forward))
+    smaller = effselect.shrink(model, scores, keep=0.1)
+    assert effselect.table_bytes(smaller) < 0.2 * effselect.table_bytes(model)
+    assert auc(smaller, forward) > max(auc(model, forward) - 0.02, 0.65)
+
+    pruned = predict(smaller, forward)
+    assert not torch.equal(predict(fit(smaller, forward, output, epochs=1), forward), pruned)
+    effselect.save_shrunk(smaller, path / "smaller.safetensors")
+    loaded = effselect.load_shrunk(build(), path / "smaller.safetensors")
+    assert torch.equal(predict(loaded, forward), predict(smaller, forward))
+    assert effselect.table_bytes(loaded) == effselect.table_bytes(smaller)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    return scores, smaller
+
+
+def reloaded_whole(model):
+    torch.save(model, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=False)
