@@ -148,17 +148,18 @@ def test_tables_that_cannot_be_scored_are_named_and_left_whole(caplog):
         def __init__(self):
             super().__init__()
             self.unused, self.tied, self.scaled = nn.Embedding(5, 2), nn.Embedding(ITEMS, 1), Scaled(ITEMS, 1)
+            self.indexed = nn.Parameter(torch.zeros(ITEMS, 1))
             self.bounded, self.bare = nn.Embedding(ITEMS, 1, max_norm=0.1), nn.Parameter(torch.zeros(ITEMS, 1))
 
         def forward(self, batch):
             item = batch["item"]
             others = self.tied(item) * self.tied.weight.mean() + self.scaled(item) + self.bounded(item)
-            return super().forward(batch) + others + nn.functional.embedding(item, self.bare)
+            return super().forward(batch) + others + nn.functional.embedding(item, self.bare) + self.indexed[item]
 
     model = Odd()
     bounded = model.bounded.weight.clone()
     scores = effselect.score_model(model, BATCHES, forward, method="effselect")
-    assert set(scores.unscored) == {"unused", "tied", "scaled", "bounded", "bare"}
+    assert set(scores.unscored) == {"unused", "tied", "scaled", "bounded", "bare", "indexed"}
     assert all(repr(name) in caplog.text for name in scores.unscored)
     assert torch.equal(model.bounded.weight, bounded)
     assert set(effselect.id_maps(effselect.shrink(model, scores))) == {"item", "noise", "wide_item", "wide_noise"}
@@ -187,3 +188,18 @@ def test_scores_of_another_model_and_of_a_broken_one_are_refused(model, scores):
     broken.item.weight.data[3] = np.nan
     with pytest.raises(DivergedError, match="not finite"):
         effselect.score_model(broken, BATCHES, forward, method="effselect")
+
+
+def test_hooks_cached_tensors_and_the_range_of_ids_survive_shrinking():
+    class Wrapping(Fused):
+        def forward(self, batch):
+            self.cached = self.top.weight.sum()
+            ids = torch.stack([NOISE + batch["item"], batch["noise"]], 1)
+            return self.top(self.table(ids % self.table.num_embeddings).flatten(1))
+
+    model = Wrapping()
+    model.table.register_forward_hook(lambda _, __, vectors: 10 * vectors)
+    scores = effselect.score_model(fit(model, forward), BATCHES, forward, method="effselect")
+    assert (scores.vocabularies[0].field_starts, scores.vocabularies[0].column_fields) == ((0, NOISE + 1), (1, 0))
+    smaller = effselect.shrink(model, scores, keep=NOISE + ITEMS - 1)
+    assert torch.equal(predict(smaller, forward), predict(model, forward))

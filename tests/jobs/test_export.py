@@ -149,3 +149,21 @@ def test_what_cannot_be_exported_is_refused(run, tmp_path):
         "table.safetensors"
         in effselect.export(run, to="vocabulary", out=tmp_path / "out", overwrite=True).record["files"]
     )
+
+
+def test_an_export_never_replaces_a_run_or_reuses_stale_rows(file, tmp_path):
+    rows = ROWS.drop("history")
+    run = effselect.select(path := file(rows.write_csv()), keep=50, out=tmp_path / "run", **QUICK)
+    run.save(tmp_path / "copy")
+    with pytest.raises(InputError, match="written by select"):
+        effselect.export(run, to="vocabulary", out=tmp_path / "copy", overwrite=True)
+    flipped, options = (
+        rows.with_columns(click=1 - pl.col("click")),
+        {"to": "vocabulary", "int8": True, "out": tmp_path / "out", "overwrite": True},
+    )
+    assert sum(effselect.export(run, own, **options).record["int8"]["auc"] for own in (rows, flipped)) == pytest.approx(
+        1
+    )
+    flipped.write_csv(path)
+    with pytest.raises(InputError, match="have changed"):
+        effselect.export(run, **options)

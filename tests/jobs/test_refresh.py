@@ -121,8 +121,9 @@ def test_refreshing_in_place_twice_learns_a_day_once(first, tmp_path):
     first.save(out := tmp_path / "run")
     once, twice = (effselect.select(day(1), previous=out, out=out, overwrite=True, **OPTIONS) for _ in range(2))
     assert once.record == twice.record
-    with pytest.raises(InputError, match="already"):
-        effselect.select(day(1), previous=out)
+    for rows, options in ((day(1), {}), (day(1), {"seed": 1}), (day(0), {})):
+        with pytest.raises(InputError, match="already"):
+            effselect.select(rows, previous=once, **options)
     assert "item, entered: " in command("diff", first.path, out).stdout
 
 
@@ -146,6 +147,7 @@ def test_lists_hashed_rows_required_values_and_dates_carry_on():
         "always_keep": "site",
         "min_per_field": 3,
         "keep": "4kB",
+        "split": "time",
     }
     run = effselect.select(dated(0, 20), **OPTIONS | options)
     test = dated(2, 1)
@@ -167,6 +169,7 @@ def test_lists_hashed_rows_required_values_and_dates_carry_on():
         ({"ignore": "site"}, "--ignore"),
         ({"refit": True}, "--refit"),
         ({"ageing": 2}, "--ageing"),
+        ({"keep": "200B"}, "do not fit"),
     ],
 )
 def test_what_a_refresh_cannot_change_is_refused(first, options, message):

@@ -112,7 +112,7 @@ def test_users_files_inside_a_run_are_not_deleted(out):
 
 
 def test_a_second_job_at_one_folder_is_refused(tmp_path):
-    with claim(tmp_path / "run", {}, [], overwrite=False) as first:
+    with claim(tmp_path / "run", "select", {}, [], overwrite=False) as first:
         with pytest.raises(InputError, match="Another job"):
             select(tmp_path / "run")
         assert first.folder.exists()

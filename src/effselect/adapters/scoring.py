@@ -80,7 +80,7 @@ def score_model(
         require(
             bool(survey.vocabularies),
             f"No table could be scored: {tap.unscored or 'the model has no nn.Embedding or nn.EmbeddingBag'}. "
-            "forward must call the model that it is given.",
+            "Give the original model, and a forward that calls the model that it is given.",
         )
         if output == "logit" and 0 <= survey.lowest_logit < survey.highest_logit <= 1:
             require(

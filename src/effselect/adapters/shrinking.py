@@ -44,7 +44,7 @@ def shrink(model: M, scores: ModelScores, keep: str | float = 0.1) -> M:
             id_map = IdMap(
                 *(
                     torch.tensor(ids, dtype=torch.int32, device=device)
-                    for ids in (np.flatnonzero(kept), vocabulary.field_starts)
+                    for ids in (np.flatnonzero(kept), vocabulary.field_starts, vocabulary.column_fields)
                 )
             )
             replacements |= {
@@ -72,12 +72,14 @@ def table_bytes(model: nn.Module) -> int:
 
 def save_shrunk(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write the model's state as a safetensors file."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     # Cloned, as safetensors refuses tensors that share memory.
     save_tensors(Path(path), {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()})
 
 
 def load_shrunk(model: M, state: str | os.PathLike[str] | Mapping[str, Tensor]) -> M:
     """A shrunk model from its file or its `state_dict`. `model` has the original's form; its weights do not matter."""
+    require(isinstance(state, Mapping) or Path(state).is_file(), f"There is no file {state!s:.200}.")
     tensors = state if isinstance(state, Mapping) else load_tensors(Path(state))[0]
     replacements: dict[str, tuple[Tensor, IdMap]] = {}
     for name, (table, *_) in tables_of(model).items():
@@ -85,7 +87,7 @@ def load_shrunk(model: M, state: str | os.PathLike[str] | Mapping[str, Tensor]) 
             id_map = IdMap(
                 *(
                     tensors[f"{name}.id_map.{part}"].to(table.weight.device, copy=True)
-                    for part in ("kept_ids", "field_starts")
+                    for part in ("kept_ids", "field_starts", "column_fields")
                 )
             )
             twins = (
@@ -113,6 +115,7 @@ def _kept(scores: ModelScores, tables: Mapping[str, list[Table]], budget: Budget
         fixed = int(
             ((row_bytes + ID_BYTES) * [len(own.padding) + len(own.field_starts) for own in scores.vocabularies]).sum()
         )
+        fixed += ID_BYTES * sum(len(own.column_fields) for own in scores.vocabularies)
         require(
             fixed <= budget.amount,
             f"keep={budget.text!r} does not hold the rows that always stay. Give at least {fixed}B.",

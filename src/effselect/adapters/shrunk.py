@@ -1,6 +1,6 @@
 """Smaller tables that take the ids of the larger ones."""
 
-from typing import Any
+import copy
 
 import torch
 from torch import Tensor, nn
@@ -13,24 +13,25 @@ class IdMap(nn.Module):
 
     kept_ids: Tensor
     field_starts: Tensor
+    column_fields: Tensor
 
-    def __init__(self, kept_ids: Tensor, field_starts: Tensor) -> None:
+    def __init__(self, kept_ids: Tensor, field_starts: Tensor, column_fields: Tensor) -> None:
         super().__init__()
         self.register_buffer("kept_ids", kept_ids)
         self.register_buffer("field_starts", field_starts)
+        self.register_buffer("column_fields", column_fields)
 
     @property
     def rows(self) -> int:
         return len(self.kept_ids) + len(self.field_starts)
 
     def forward(self, ids: Tensor) -> Tensor:
-        fields = len(self.field_starts)
         wanted = ids.to(self.kept_ids.dtype).contiguous()
-        if ids.dim() == 2 and ids.shape[1] == fields:
+        if ids.dim() == 2 and 0 < len(self.column_fields) == ids.shape[1]:
             # The column is surer than the id: where a field begins is known only from the ids that were seen.
-            field = torch.arange(fields, device=ids.device).expand_as(ids)
+            field = self.column_fields.expand_as(ids)
         else:
-            field = torch.searchsorted(self.field_starts, wanted, right=True) - 1
+            field = torch.searchsorted(self.field_starts, wanted, right=True).clamp_min(1) - 1
         rows = len(self.kept_ids) + field
         if len(self.kept_ids):
             places = torch.searchsorted(self.kept_ids, wanted).clamp_max(len(self.kept_ids) - 1)
@@ -56,14 +57,11 @@ Shrunk = ShrunkEmbedding | ShrunkEmbeddingBag
 
 
 def shrunk_like(table: Table, weight: nn.Parameter, id_map: IdMap) -> Shrunk:
-    options: dict[str, Any] = {"scale_grad_by_freq": table.scale_grad_by_freq, "sparse": table.sparse}
+    """It keeps the table's hooks and attributes. `num_embeddings` stays the number of ids that it takes."""
+    smaller = copy.deepcopy(table, {id(table.weight): weight})
+    smaller.__class__ = ShrunkEmbeddingBag if isinstance(table, nn.EmbeddingBag) else ShrunkEmbedding
+    assert isinstance(smaller, Shrunk)
+    smaller.id_map = id_map
     if table.padding_idx is not None:
-        options["padding_idx"] = int(id_map(torch.tensor([table.padding_idx], device=weight.device)))
-    smaller: Shrunk
-    if isinstance(table, nn.EmbeddingBag):
-        options |= {"mode": table.mode, "include_last_offset": table.include_last_offset}
-        smaller = ShrunkEmbeddingBag(len(weight), table.embedding_dim, _weight=weight.data, **options)
-    else:
-        smaller = ShrunkEmbedding(len(weight), table.embedding_dim, _weight=weight.data, **options)
-    smaller.weight, smaller.id_map = weight, id_map
-    return smaller.train(table.training)
+        smaller.padding_idx = int(id_map(torch.tensor([table.padding_idx], device=weight.device)))
+    return smaller

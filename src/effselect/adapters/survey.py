@@ -17,6 +17,7 @@ Slot = tuple[str, int]
 """A table, and which of its look-ups in a forward pass."""
 # With fewer rows, the columns of a sequence could cover separate ranges by chance.
 MIN_ROWS_TO_SEE_FIELDS = 20
+NO_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Vocabulary:
     padding: tuple[int, ...]
     field_starts: tuple[int, ...]
     """In a fused table, the id at which each field begins; otherwise just 0."""
+    column_fields: tuple[int, ...] = ()
+    """Each column's field, where the table is only ever given one column per field."""
 
     def fields_of_ids(self) -> np.ndarray:
         return np.searchsorted(self.field_starts, np.arange(len(self.counts)), side="right") - 1
@@ -55,6 +58,7 @@ class Survey:
     def __init__(self, tap: Tap, batches: Iterable[Any], *, keep_rows: bool) -> None:
         """With `keep_rows`, `columns` gives the ids of every look-up that can be matched to the rows."""
         self._tap, self._keep_rows = tap, keep_rows
+        self._padding = {name: padding_of(table) for name, table in tap.tables.items()}
         self._counts: dict[Slot, np.ndarray] = {}
         self._digests: dict[Slot, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._ranges: dict[Slot, list[np.ndarray]] = defaultdict(list)
@@ -66,6 +70,8 @@ class Survey:
                 if not labels:
                     tap.find_other_uses(batch)
                 logits, own_labels, calls = tap.run(batch)
+                if not len(logits):
+                    continue
                 labels.append(own_labels.cpu().numpy().astype(np.uint8))
                 self.lowest_logit = min(self.lowest_logit, logits.min().item())
                 self.highest_logit = max(self.highest_logit, logits.max().item())
@@ -111,7 +117,9 @@ class Survey:
             lengths = np.full(rows, ids.size // rows)
         if ids.size:
             columns = ids.reshape(-1, 1 if lengths is None or call.offsets is not None else lengths[0])
-            self._ranges[slot].append(np.stack([columns.min(0), columns.max(0)], axis=1))
+            real = columns != self._padding[call.table]
+            lows, highs = columns.min(0, where=real, initial=NO_ID), columns.max(0, where=real, initial=-1)
+            self._ranges[slot].append(np.stack([lows, highs], axis=1))
         if self._keep_rows and lengths is not None:
             self._rows[slot].append((ids.ravel(), lengths.astype(np.int32)))
 
@@ -125,7 +133,7 @@ class Survey:
 
     def _vocabulary(self, tables: tuple[str, ...]) -> Vocabulary:
         slots = [slot for slot, *_ in self._fields.values() if slot[0] in tables]
-        padding = {padding_of(self._tap.tables[name]) for name in tables}
+        padding = {self._padding[name] for name in tables}
         ranges = np.concatenate([self._column_ranges(slot) for slot in slots])
         lows, highs = ranges[ranges[:, 0].argsort()].T
         starts = (
@@ -134,8 +142,15 @@ class Survey:
             else lows[:0]
         )
         counts = np.sum([self._counts[slot] for slot in slots], axis=0)
+        starts = starts[starts < NO_ID]
+        is_one_look_up = len(slots) == 1 and 1 < len(ranges) == len(starts) + 1
+        column_fields = tuple(ranges[:, 0].argsort().argsort().tolist()) if is_one_look_up else ()
         return Vocabulary(
-            tables, counts, tuple(sorted(own for own in padding if own is not None)), (0, *starts.tolist())
+            tables,
+            counts,
+            tuple(sorted(own for own in padding if own is not None)),
+            (0, *starts.tolist()),
+            column_fields,
         )
 
     def _column_ranges(self, slot: Slot) -> np.ndarray:
@@ -143,6 +158,14 @@ class Survey:
         seen = self._ranges[slot]
         if len({len(own) for own in seen}) == 1:
             ranges = np.stack([np.min(seen, axis=0)[:, 0], np.max(seen, axis=0)[:, 1]], axis=1)
-            if (ranges[1:, 0] > ranges[:-1, 1]).all():
+            lows, highs = ranges[ranges[:, 0].argsort()].T
+            if (lows <= highs).all() and (lows[1:] > highs[:-1]).all():
                 return ranges
-        return np.array([[min(own.min() for own in seen), max(own.max() for own in seen)]] if seen else [[0, 0]])
+        return np.array(
+            [
+                [
+                    min((own[:, 0].min() for own in seen), default=NO_ID),
+                    max((own[:, 1].max() for own in seen), default=-1),
+                ]
+            ]
+        )

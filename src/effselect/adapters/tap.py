@@ -60,6 +60,8 @@ def copy_without_optimiser_state(model: nn.Module, replaced: dict[int, Any]) -> 
         for attribute in vars(module).values():
             if isinstance(attribute, torch.optim.Optimizer):
                 replaced[id(attribute.state)] = defaultdict(dict)
+            elif isinstance(attribute, Tensor) and not attribute.is_leaf:  # such as a cached loss
+                replaced[id(attribute)] = attribute.detach().clone()
     return copy.deepcopy(model, replaced)
 
 
@@ -102,6 +104,7 @@ class Tap:
             isinstance(result, tuple | list) and len(result) == 2,
             "forward(model, batch) must return (prediction, label).",
         )
+        require(isinstance(result[0], Tensor), "forward must return its prediction as a tensor, with its gradient.")
         prediction = result[0].reshape(-1).float()
         labels = torch.as_tensor(result[1], device=prediction.device).detach().reshape(-1).float()
         require(
@@ -184,7 +187,8 @@ class _Uses(TorchFunctionMode):
         copies_only_the_form = re.fullmatch(r"new_\w+|\w+_like|to|type_as", getattr(function, "__name__", ""))
         if isinstance(result, Tensor) and not is_data_of_a_table and not copies_only_the_form:
             self.read |= given
-        if function in (functional.embedding, functional.embedding_bag):
+        is_indexing = getattr(function, "__name__", "") in ("__getitem__", "index_select") and len(given) > 1
+        if is_indexing or function in (functional.embedding, functional.embedding_bag):
             self.looked_up |= given
         return result
 

@@ -97,7 +97,7 @@ def compare(data: Data = None, *, config: str | os.PathLike[str] | None = None, 
 
     def run_at(out: Path) -> Comparison:
         with claim(
-            out, recorded, input_files(settings.sources, settings.data), overwrite=settings.overwrite
+            out, "compare", recorded, input_files(settings.sources, settings.data), overwrite=settings.overwrite
         ) as workspace:
             with workspace.stage("read"):
                 dataset = read(settings.sources, settings.data)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from effselect.dataset import Split
 from effselect.dataset.storage import SPLITS
@@ -15,7 +16,7 @@ from effselect.files import save_tensors
 from effselect.jobs.config import with_config
 from effselect.jobs.settings import picked, versions
 from effselect.reading.options import Data, DataOptions
-from effselect.reading.read import input_files, read
+from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
 from effselect.reading.writing import SPLIT_OF_ROWS
 from effselect.runs.exports.fuxictr import write_fuxictr
@@ -34,13 +35,13 @@ FORMATS = ("onnx", "fuxictr", "vocabulary")
 TABLE = "table.safetensors"
 
 
-def export(run: Run | Place | None = None, data: Data = None, *, config: Place | None = None, **options: Any) -> Result:
+def export(run: Place | None = None, data: Data = None, *, config: Place | None = None, **options: Any) -> Result:
     """Write `run` to the folder `out`, as `to="onnx"`, `"fuxictr"` or `"vocabulary"`.
 
     `data` holds labelled rows: those to split and encode for FuxiCTR, or to measure `int8=True` on.
     Without it, the run's own files are read again.
     """
-    options = with_config("export", options | {"run": run.path if isinstance(run, Run) else run, "data": data}, config)
+    options = with_config("export", options | {"run": run, "data": data}, config)
     for name in ("run", "to", "out"):
         require(name in options, f"{'RUN' if name == 'run' else '--' + name} is missing. See effselect export --help.")
     target, int8 = options["to"], options.get("int8", False)
@@ -51,7 +52,9 @@ def export(run: Run | Place | None = None, data: Data = None, *, config: Place |
     sources, data_options = _sources(loaded, options) if needs_rows else (None, None)
     inputs = [loaded.path, *(input_files(sources, data_options) if data_options else [])]
     settings = {"to": target, "int8": int8}
-    with claim(Path(options["out"]), settings, inputs, overwrite=options.get("overwrite", False)) as workspace:
+    with claim(
+        Path(options["out"]), "export", settings, inputs, overwrite=options.get("overwrite", False)
+    ) as workspace:
         require(
             not workspace.out.is_relative_to(loaded.path),
             f"--out lies inside the run {loaded.path}. Name a folder beside it.",
@@ -61,6 +64,8 @@ def export(run: Run | Place | None = None, data: Data = None, *, config: Place |
         if data_options:
             splits, rows_fingerprint = _rows(loaded, sources, data_options, "data" in options, whole=int8)
             fingerprint += f" on {rows_fingerprint}"
+        if target == "fuxictr":
+            fingerprint += f" at {workspace.out}"  # its files name their folder
         if workspace.holds(fingerprint):
             logger.info("%s already holds this export.", workspace.out)
         else:
@@ -108,16 +113,23 @@ def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, who
     rows = Split(run.layout, tuple(shards))
     if whole and are_given:
         require(0 < rows.labels.sum() < len(rows), "DATA holds one class only, so no AUC can be measured on it.")
-        return [rows], f"{len(rows)} rows, {sum(int(shard.ids.sum()) for shard in rows.shards)}"
+        return [rows], _digest(rows)
     dataset = read(sources, options, run.schema)
     assert dataset.folder is not None
     split_of_rows = np.load(dataset.folder / SPLIT_OF_ROWS)
     splits = [rows.subset(np.flatnonzero(split_of_rows == number)) for number in range(len(SPLITS))]
     require(
-        are_given or [len(split) for split in splits] == list(run.record["rows"].values()),
+        are_given or rows_digest(dataset) == run.record["days"][-1],
         f"The files that {run.path} was made from have changed. Give labelled rows as DATA.",
     )
     return splits, dataset.fingerprint
+
+
+def _digest(rows: Split) -> str:
+    digest = xxhash.xxh3_128(rows.labels.tobytes() + (b"" if rows.weights is None else rows.weights.tobytes()))
+    for batch in rows.batches(65_536):
+        digest.update(batch.ids.data)
+    return digest.hexdigest()
 
 
 def _sentence(record: Record) -> str:

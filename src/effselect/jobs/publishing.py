@@ -11,6 +11,7 @@ from effselect.files import save_tensors
 from effselect.jobs import measuring
 from effselect.jobs.settings import Settings, versions
 from effselect.models.click_model import ClickModel
+from effselect.reading.read import rows_digest
 from effselect.runs import record as names
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import Record, seal
@@ -51,7 +52,7 @@ def publish(selection: Selection, settings: Settings, workspace: Workspace, fing
                 "fingerprint": fingerprint,
                 **measuring.split_sizes(dataset),
                 **measuring.table_sizes(scores, selection.layout, settings.model.dim, model),
-                **({"metrics": {}, "gate": None} | selection.figures),
+                **({"metrics": {}, "gate": None, "days": [rows_digest(dataset)]} | selection.figures),
                 "fields": measuring.field_figures(dataset, selection.has_row, scores, selection.layout),
                 "seconds": workspace.seconds,
                 "layout": asdict(selection.layout),

@@ -16,7 +16,7 @@ from effselect.jobs import measuring
 from effselect.jobs.carrying import bring_up_to_date, carried_model
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.settings import Settings, picked, versions
-from effselect.reading.read import input_files, read
+from effselect.reading.read import input_files, read, rows_digest
 from effselect.runs.ledger import day_ledger, evidence_in, merged, per_id, vocabulary_numbers
 from effselect.runs.record import EVIDENCE, Record
 from effselect.runs.run import Run
@@ -56,7 +56,7 @@ FROZEN = (
     "hidden",
     "method",
 )
-NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "batch_size")
+NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "batch_size", "split")
 
 
 def refresh(out: Path, given: Mapping[str, Any]) -> Run:
@@ -68,9 +68,10 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
     )
     earlier = previous.record["settings"]
     options = {name: value for name, value in earlier.items() if name not in NOT_INHERITED and value is not None}
-    if "keep" not in options or Budget.parse(options["keep"]).unit == "share":
+    budget, values = Budget.parse(options["keep"]) if "keep" in options else None, previous.record["values"]
+    if budget is None or (budget.unit == "share" and budget.amount < 1):
         # A share would grow with the candidates, which pile up from day to day.
-        options["keep"] = str(max(previous.record["values"]["kept"], 1))
+        options["keep"] = str(max(values["kept"] + values["hashed"], 1))
     options = {"ageing": DEFAULT_AGEING} | options | dict(given)
     settings, selection = Settings.of(options), picked(SelectionOptions, options)
     require(selection.retrain and not selection.refit, "--previous goes with neither --no-retrain nor --refit.")
@@ -87,22 +88,25 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
             f"--{name.replace('_', '-')} is {recorded[name]!r}, but {previous.path} was made with {earlier[name]!r}. "
             "Leave it out, or start afresh without --previous.",
         )
-    with claim(out, recorded, input_files(settings.sources, settings.data), overwrite=settings.overwrite) as workspace:
+    with claim(
+        out, "select", recorded, input_files(settings.sources, settings.data), overwrite=settings.overwrite
+    ) as workspace:
         with workspace.stage("read"):
             # The schema knows the time column. Not naming it lets one day's rows, all of one date, split at random.
             dataset = read(settings.sources, replace(settings.data, time=None), previous.schema)
-        days = previous.record.get("days", [])
+        days, today = previous.record["days"], rows_digest(dataset)
         fingerprint = f"{dataset.fingerprint} after {previous.checksum}"
-        if (workspace.out == previous.path and days[-1:] == [dataset.fingerprint]) or workspace.holds(fingerprint):
+        is_repeated = workspace.out == previous.path and days[-1] == today and recorded == earlier
+        if is_repeated or workspace.holds(fingerprint):
             logger.info("%s already holds this run.", out)
         else:
             require(
-                dataset.fingerprint not in days,
+                today not in days,
                 f"{previous.path} has learned from these rows already. Give newer ones.",
             )
             workspace.resume({"fingerprint": fingerprint, "versions": versions()})
             day = _Day(dataset, previous, settings, selection, workspace).run(options["ageing"])
-            day.figures["days"] = [*days, dataset.fingerprint][-REMEMBERED_DAYS:]
+            day.figures["days"] = [*days, today][-REMEMBERED_DAYS:]
             publish(day, settings, workspace, fingerprint)
         return Run(workspace.out, device=settings.device)
 
@@ -191,11 +195,16 @@ class _Day:
             values["row"].to_numpy(),
         )
         candidates = replace(layout, values=tuple(np.bincount(vocabulary, minlength=len(layout.values)).tolist()))
-        size = budget.rows(candidates, self.settings.model.dim) - (sum(layout.hashed) if budget.unit == "bytes" else 0)
+        size = budget.rows(candidates, self.settings.model.dim) - sum(layout.hashed)
         kept = next_kept(values["score"].to_numpy(), rows, required, max(size, int(required.sum())))
-        return values.with_columns(
-            next_row=next_rows(kept, rows, vocabulary, size if budget.unit == "bytes" else math.inf)
+        most_rows = size if budget.unit == "bytes" else math.inf
+        values = values.with_columns(next_row=next_rows(kept, rows, vocabulary, most_rows))
+        require(
+            values.group_by("field").agg(pl.col("next_row").max())["next_row"].sum() <= most_rows,
+            f"The values that stay keep their rows, and those do not fit --keep {budget.text}. "
+            "Start afresh without --previous.",
         )
+        return values
 
     def _carried_on(self, dataset: Dataset, kept: pl.DataFrame, ageing: float) -> Trained:
         ids = dataset.layout.starts[kept["vocabulary"].to_numpy()] + kept["next_row"].to_numpy()

@@ -52,7 +52,7 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
 
     def run_at(out: Path) -> Run:
         inputs = input_files(settings.sources, settings.data)
-        with claim(out, recorded, inputs, overwrite=settings.overwrite) as workspace:
+        with claim(out, "select", recorded, inputs, overwrite=settings.overwrite) as workspace:
             with workspace.stage("read"):
                 dataset = read(settings.sources, settings.data)
             if workspace.holds(dataset.fingerprint):

@@ -22,6 +22,7 @@ from effselect.reading.presets import PRESETS
 from effselect.reading.roles import log_roles
 from effselect.reading.schema import Schema
 from effselect.reading.sources import Input, files_behind, inputs_by_split, open_source
+from effselect.reading.writing import ROWS_DIGEST
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ def read(data: Data, options: DataOptions, frozen: Schema | None = None) -> Data
     sizes = (f"{len(split):,}" for split in (dataset.train, dataset.valid, dataset.test))
     logger.info("Rows: %s for training, %s for validation and %s for testing.", *sizes)
     return dataset
+
+
+def rows_digest(dataset: Dataset) -> str:
+    """The same for the same rows, whatever the seed."""
+    assert dataset.folder is not None
+    return (dataset.folder / ROWS_DIGEST).read_text(encoding="utf-8")
 
 
 def input_files(data: Data, options: DataOptions) -> list[Path]:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from effselect import progress
 from effselect.errors import InputError
@@ -24,6 +25,7 @@ from effselect.reading.transforms import Transform, require_exact
 from effselect.reading.value_table import ValueTable
 
 THREADS = min(4, os.cpu_count() or 1)
+DIGEST_ROWS = 10_000
 BLOCK_ELEMENTS = 1 << 22
 MAX_NUMBERS_FOR_BINS = 1 << 21
 
@@ -148,6 +150,15 @@ class Scan:
                         self.times.append(_required_times(chunk, time, schema.time_format))
                     list(pool.map(partial(_add_to_fields, chunk), teams))
         self.labels = labels.read(0, len(labels))
+
+    def digest(self) -> str:
+        """Tells these rows from others, however they are split: by labels, and values in order of arrival."""
+        digest = xxhash.xxh3_128(self.labels.data)
+        for field in self.fields:
+            texts = field.table.texts
+            digest.update(texts.data[: texts.spans[-1, 1]].data)
+            digest.update(field.codes.read(0, DIGEST_ROWS).data)
+        return digest.hexdigest()
 
 
 def _add_to_fields(chunk: Chunk, fields: Sequence[ScannedField]) -> None:

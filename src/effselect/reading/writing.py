@@ -17,6 +17,7 @@ from effselect.reading.schema import Schema
 from effselect.reading.spool import Spool
 
 BLOCK_CELLS = 1 << 21
+ROWS_DIGEST = "rows.txt"
 SPLIT_OF_ROWS = "splits.npy"
 """For each input row, the position of its split in `SPLITS`."""
 
@@ -52,6 +53,7 @@ def write_dataset(
                 out.append(block[splits[rows] == number])
             out.finish()
     values.result()
+    (folder / ROWS_DIGEST).write_text(scan.digest(), encoding="utf-8")
     np.save(folder / SPLIT_OF_ROWS, splits)
     schema.save(folder / "schema.json")
     per_id = {name: np.concatenate([getattr(own, name) for own in vocabularies.values()]) for name in PER_ID_ARRAYS}

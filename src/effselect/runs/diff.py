@@ -5,7 +5,7 @@ import polars as pl
 from effselect.runs.run import Place, Run
 
 
-def diff(before: Run | Place, after: Run | Place) -> pl.DataFrame:
+def diff(before: Place, after: Place) -> pl.DataFrame:
     """Each value of either run: `field`, `value`, `row_before`, `row_after`, and its `change`.
 
     That is `entered`, `left`, `stayed`, or `moved` where its row differs.

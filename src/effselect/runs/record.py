@@ -72,6 +72,14 @@ def resembles_a_run(folder: Path) -> bool:
         return (folder / CONFIG).is_file() and (folder / REPORT).is_file()
 
 
+def kind_of(folder: Path) -> str | None:
+    """The command that wrote the folder, unless its record is past reading."""
+    try:
+        return json.loads((folder / RECORD).read_bytes())["kind"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

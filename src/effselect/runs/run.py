@@ -66,13 +66,16 @@ class Result:
         self.temporary: tempfile.TemporaryDirectory[str] | None = None
         """Where no `out` was given, the folder lives only as long as this."""
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @property
     def report(self) -> Path:
         return self.path / REPORT
 
     def save(self, path: Place, *, overwrite: bool = False) -> None:
         """Copy the folder to `path`, under the same rules as `--out`."""
-        with claim(Path(path), self.record["settings"], [], overwrite=overwrite) as workspace:
+        with claim(Path(path), self.record["kind"], self.record["settings"], [], overwrite=overwrite) as workspace:
             if not workspace.holds(self.record["fingerprint"]):
                 with workspace.publishing(self.record["fingerprint"]) as draft:
                     for name in {*OWN_FILES, *self.record["files"]}:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from effselect.errors import EffselectError, InputError, require
 from effselect.files import expanded, flush, replacing
-from effselect.runs.record import OWN_FILES, REPORT, NewerFormatError, Record, read_record, resembles_a_run
+from effselect.runs.record import OWN_FILES, REPORT, NewerFormatError, Record, kind_of, read_record, resembles_a_run
 from effselect.system import exchange, release_freed_memory
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,8 @@ DESKTOP_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 class Workspace:
     """A hidden folder beside `out`, which outlives an interrupted job so that the job can go on."""
 
-    def __init__(self, out: Path, settings: Record, overwrite: bool) -> None:
+    def __init__(self, out: Path, kind: str, settings: Record, overwrite: bool) -> None:
+        self._kind = kind
         self.out, self.settings, self._overwrite = out, settings, overwrite
         self.folder = out.with_name(f".{out.name}.effselect")
         self.stages = self.folder / "stages"
@@ -40,12 +41,17 @@ class Workspace:
         if not names:
             return False
         require(resembles_a_run(out), f"--out {out} is not a run, and is never overwritten. Name a new folder.")
+        kind = kind_of(out)
+        require(
+            kind in (None, self._kind),
+            f"--out {out} was written by {kind}, and {self._kind} never replaces that. Name another folder.",
+        )
         own_files: set[str] = set()
         try:
             record = read_record(out)
             is_same = record["settings"] == self.settings and fingerprint in (None, record["fingerprint"])
             own_files = set(record["files"])
-            if is_same and (REPORT in names or record["kind"] == "export" or not self._overwrite):
+            if is_same and (REPORT in names or kind == "export" or not self._overwrite):
                 return True
         except InputError as error:
             if isinstance(error, NewerFormatError) or not self._overwrite:
@@ -118,7 +124,7 @@ class Workspace:
 
 
 @contextmanager
-def claim(out: Path, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
+def claim(out: Path, kind: str, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
     """Be the only job aimed at `out`. The workspace stays only where repeating the job can use it."""
     out = Path(os.path.realpath(expanded(out)))
     require(not out.is_symlink(), f"--out {out} is a loop of links. Name another folder.")
@@ -131,7 +137,7 @@ def claim(out: Path, settings: Record, inputs: Sequence[Path], *, overwrite: boo
         not Path.cwd().is_relative_to(out) and not os.path.ismount(out),
         f"--out {out} is the working folder or a mount point, which cannot be replaced. Name a folder inside it.",
     )
-    workspace = Workspace(out, settings, overwrite)
+    workspace = Workspace(out, kind, settings, overwrite)
     try:
         workspace.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(workspace.folder / "lock", blocking=False).acquire()

@@ -133,7 +133,7 @@ def stratified_parts(split: Split, parts: int, seed: int) -> Iterator[tuple[Spli
         require(
             len(rows) >= parts,
             f"Only {len(rows)} rows with the label {label} are left to judge a table size on, which is too few. "
-            "Give more data, or --keep without --max-auc-drop.",
+            "Give more rows. A first run can also skip the gate, with --keep alone.",
         )
         part[random.permutation(rows)] = np.arange(len(rows)) % parts
     return ((split.subset(np.flatnonzero(part != n)), split.subset(np.flatnonzero(part == n))) for n in range(parts))
