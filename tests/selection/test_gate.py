@@ -52,9 +52,14 @@ def test_the_search_lands_just_above_the_true_need_in_few_trials(needed):
     assert len(tried) <= 6
 
 
-def test_unlucky_large_sizes_do_not_make_the_search_keep_everything():
-    drops = {50: 0.0008, 70: 0.0008, 100: 0.0, 1000: 0.0}
-    assert smallest_passing(lambda rows: verdict(drops.get(rows, 0.002), 0.0005, rows=rows), 1000, 1).rows == 100
+@pytest.mark.parametrize(("first_drop", "second_drop", "rows"), [(0.0012, 0, 1), (0.0012, 0.0012, 40), (0.01, 0, 40)])
+def test_a_lucky_full_model_does_not_make_the_search_keep_everything(monkeypatch, first_drop, second_drop, rows):
+    def judge(gate, size):
+        drop = second_drop if gate._trials[0].has_new_reference else first_drop
+        return gate.verdicts.setdefault(size, verdict(drop * (size < 40), 0.0005, rows=size))
+
+    monkeypatch.setattr(Gate, "judge", judge)
+    assert Gate(main_effects()[0], quick_trainer(), rank, 0.001).search(1).rows == rows
 
 
 def test_an_unsure_pass_needs_a_larger_size_to_pass_too():

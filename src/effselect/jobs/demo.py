@@ -8,4 +8,11 @@ ROWS = 40_000
 
 
 def demo(out: str, *, overwrite: bool = False) -> Run:
-    return select(ClickGenerator.small().frame(ROWS), label="click", hidden=(64, 64), out=out, overwrite=overwrite)
+    return select(
+        ClickGenerator.small().frame(ROWS),
+        label="click",
+        hidden=(64, 64),
+        max_auc_drop=0.003,
+        out=out,
+        overwrite=overwrite,
+    )

@@ -29,7 +29,6 @@ from effselect.selection.budget import Budget
 from effselect.selection.gate import Gate
 from effselect.selection.options import SelectionOptions
 from effselect.selection.ranking import Ranking
-from effselect.selection.search import smallest_passing
 from effselect.training.loop import Schedule
 from effselect.training.trainer import Trained, Trainer
 
@@ -145,7 +144,7 @@ class _Job:
             full = gate.final.full
         with self.workspace.stage("search"):
             if self.budget_rows is None:
-                verdict = smallest_passing(gate.judge, self.dataset.candidates, max(self.fewest_rows, 1))
+                verdict = gate.search(max(self.fewest_rows, 1))
             else:
                 verdict = gate.judge(self.budget_rows)
         if not verdict.passed:

@@ -12,6 +12,7 @@ import numpy as np
 from effselect.dataset import Dataset, Split
 from effselect.errors import require
 from effselect.selection.ranking import Ranking
+from effselect.selection.search import smallest_passing
 from effselect.selection.verdict import Verdict
 from effselect.training.evaluation import evaluate
 from effselect.training.loop import Schedule
@@ -96,6 +97,18 @@ class Gate:
                 for n, (rest, judging) in enumerate(folds)
             ]
 
+    def search(self, fewest: int) -> Verdict:
+        """The smallest size that passes, from `fewest` rows up."""
+        candidates = self.final.dataset.candidates
+        verdict = smallest_passing(self.judge, candidates, fewest)
+        was_close = any(not own.passed and own.confidence > BEYOND_DOUBT for own in self.verdicts.values())
+        if verdict.rows == candidates and was_close and self._trials[0].study is not self.final:
+            # A full model that trained luckily makes every size miss by the same little, however few values go.
+            logger.info("Every size missed, some narrowly. They are judged again, against new full models.")
+            self._trials, self.verdicts = [replace(trial, has_new_reference=True) for trial in self._trials], {}
+            verdict = smallest_passing(self.judge, candidates, fewest)
+        return verdict
+
     def judge(self, rows: int) -> Verdict:
         if rows not in self.verdicts:
             pairs = []
@@ -113,10 +126,14 @@ class Gate:
 class _Trial:
     study: Study
     judging: Split
+    has_new_reference: bool = False
 
     @cached_property
     def full_outcomes(self) -> Outcomes:
-        return evaluate(self.study.full.model, self.judging, self.study.trainer.device, rough=True)
+        study, trainer = self.study, self.study.trainer
+        if self.has_new_reference:
+            study = replace(study, trainer=replace(trainer.within("again"), seed=trainer.seed + 1))
+        return evaluate(study.full.model, self.judging, trainer.device, rough=True)
 
     def outcomes(self, rows: int) -> Outcomes:
         study = self.study

@@ -35,17 +35,13 @@ PERCENTAGES = (
 def smallest_passing(judge: Callable[[int], Verdict], candidates: int, fewest: int) -> Verdict:
     """Bisect a ladder of sizes from `fewest` up. Its top is the full table, which passes by definition."""
     sizes = sorted({max(int(candidates * percentage / 100), fewest) for percentage in PERCENTAGES} | {candidates})
-    low, high, near_misses = 0, len(sizes) - 1, []
+    low, high = 0, len(sizes) - 1
     while low < high:
         middle = (low + high) // 2
-        if (verdict := judge(sizes[middle])).passed:
+        if judge(sizes[middle]).passed:
             high = middle
         else:
             low = middle + 1
-            near_misses += [middle] * (verdict.confidence > 0.5)
-    if sizes[high] == candidates and near_misses:
-        # One unlucky training sends a bisection past every size below it. Those get their turn before all is kept.
-        return next(verdict for verdict in map(judge, sizes[near_misses[0] + 1 :]) if verdict.confidence >= CONFIDENCE)
     # The smallest of several noisy passes is the likeliest to be luck, so an unsure one needs a second.
     if judge(sizes[high]).confidence < CONFIDENCE:
         return next(verdict for verdict in map(judge, sizes[high + 1 :]) if verdict.passed)
