@@ -47,13 +47,16 @@ def peer_predictions(model, path, indexes):
 def captum_scores(model, batches):
     """From a vector of zeros, which the OOV row is set to, summed by value. One layer covers all tables."""
     names = [feature.name for feature in model.features]
+    # Captum needs a layer whose input is a tensor, and torch-rechub's takes a dict.
+    layer = torch.nn.Identity()
+    model.embedding.register_forward_hook(lambda _, __, vectors: layer(vectors))
 
     def losses(ids, labels):
         return torch.nn.functional.binary_cross_entropy(
             model(dict(zip(names, ids.T, strict=True))), labels, reduction="none"
         )
 
-    gradients = LayerIntegratedGradients(losses, model.embedding)
+    gradients = LayerIntegratedGradients(losses, layer)
     scores = [torch.zeros(feature.vocab_size) for feature in model.features]
     for batch in batches:
         ids = torch.stack([batch[name] for name in names], 1)
