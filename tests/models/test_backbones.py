@@ -11,6 +11,7 @@ from effselect.models.dcn import CrossNetwork
 from effselect.models.layers import Dense, Head
 from effselect.models.options import ModelOptions
 from effselect.models.pairs import FieldPairs
+from effselect.models.sparse import sparse_linear
 
 
 def assert_same_function(fast, plain, inputs, **tolerances):
@@ -81,3 +82,10 @@ def test_building_a_model_leaves_the_global_generator_alone():
     before = torch.get_rng_state()
     ClickModel(mixed().layout, ModelOptions(hidden=(4,)), seed=7)
     assert torch.equal(before, torch.get_rng_state())
+
+
+@given(st.integers(0, 1000), st.integers(1, 40), st.floats(0, 1))
+def test_the_product_for_sparse_inputs_equals_the_plain_one(seed, width, density):
+    torch.manual_seed(seed)
+    layer, inputs = torch.nn.Linear(width, 19), torch.randn(7, width) * (torch.rand(7, width) < density)
+    torch.testing.assert_close(sparse_linear(inputs, layer.weight, layer.bias), layer(inputs))

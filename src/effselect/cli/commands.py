@@ -144,6 +144,7 @@ def _write_rows(command: str, options: Options) -> None:
 
     data, out = options.pop("data"), options.pop("out")
     with display.live():
-        run = effselect.load(options.pop("run"), device=options.pop("device", "auto"))
+        hardware = {name: options.pop(name) for name in options.keys() & {"device", "precision"}}
+        run = effselect.load(options.pop("run"), **hardware)
         rows = (run.write_predictions if command == "predict" else run.write_encoded)(data, out, **options)
     print(f"Wrote {rows:,} rows to {out}.")

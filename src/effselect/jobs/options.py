@@ -84,6 +84,7 @@ COMPARING = {
     "models": Option("texts", "M,M", "The backbones. Default: dcn."),
     "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 5."),
 }
+PREDICTING = {"precision": Option("text", "NAME", "fp32, or bf16 for speed at about two correct digits. Default: fp32.")}
 EXPORTING = {
     "to": Option("text", "FORMAT", "onnx, fuxictr or vocabulary."),
     "int8": Option("switch", "", "Store the table in int8, and measure what that costs."),
@@ -100,7 +101,7 @@ COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
         "Training": TRAINING,
         "The paper's method": PAPER,
     },
-    "predict": {"Output": {"out": OUT["out"]} | DEVICE, "Files": FILES},
+    "predict": {"Output": {"out": OUT["out"]} | DEVICE | PREDICTING, "Files": FILES},
     "export": {"Export": OUT | EXPORTING},
     "encode": {"Output": {"out": OUT["out"]}, "Files": FILES},
 }

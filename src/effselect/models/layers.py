@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from effselect.models.sparse import is_sparse, sparse_linear
+
 # Below this many multiplications, setting up a convolution costs more than it saves.
 CONVOLUTION_THRESHOLD = 20_000_000
 
@@ -25,14 +27,18 @@ class Dense(nn.Linear):
         nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not self._is_faster_as_convolution(inputs):
+        if not self._is_large_fp32_on_cpu(inputs):
+            return super().forward(inputs)
+        if not torch.is_grad_enabled() and self.bias is not None and is_sparse(inputs):
+            return sparse_linear(inputs, self.weight, self.bias)
+        if not torch.backends.mkl.is_available():
             return super().forward(inputs)
         channels_last = inputs[None, :, None, :].permute(0, 3, 1, 2)
         # Dilating a 1x1 kernel changes nothing, but without it a single thread is sent back to MKL.
         outputs = functional.conv2d(channels_last, self.weight[:, :, None, None], self.bias, dilation=(1, 2))
         return outputs.permute(0, 2, 3, 1).reshape(len(inputs), -1)
 
-    def _is_faster_as_convolution(self, inputs: Tensor) -> bool:
+    def _is_large_fp32_on_cpu(self, inputs: Tensor) -> bool:
         return (
             not torch.compiler.is_exporting()
             and inputs.dim() == 2
@@ -40,7 +46,6 @@ class Dense(nn.Linear):
             and inputs.dtype == torch.float32
             and inputs.is_cpu
             and not torch.is_autocast_enabled("cpu")
-            and torch.backends.mkl.is_available()
         )
 
 

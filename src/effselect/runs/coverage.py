@@ -22,10 +22,10 @@ class Coverage:
         self._seen, self._hits = np.zeros((2, len(layout.fields)))
 
     def add(self, batch: Batch) -> None:
-        hits = self._known[batch.ids]
+        hits = self._known.take(batch.ids)
         if batch.cells is None:
             self._seen += len(batch)
-            self._hits += hits.reshape(len(batch), -1).sum(0)
+            self._hits += np.einsum("rf->f", hits.reshape(len(batch), -1), dtype=np.int32)
         else:
             fields = batch.cells % batch.fields
             self._seen += np.bincount(fields, minlength=batch.fields)

@@ -1,6 +1,7 @@
 """A stored model, ready to predict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from contextlib import nullcontext
 
 import numpy as np
@@ -17,15 +18,18 @@ from effselect.training.workers import Workers
 
 
 class Predictor:
-    """It works in fp32, so that a row's prediction depends on neither the hardware nor its neighbours."""
-
-    def __init__(self, layout: Layout, settings: Record, weights: bytes, device: str) -> None:
-        self.device = Device.choose(device, "fp32")
+    def __init__(self, layout: Layout, settings: Record, weights: bytes, device: str, precision: str) -> None:
+        self.device = Device.choose(device, precision)
         options = ModelOptions(model=settings["model"], dim=settings["dim"], hidden=settings["hidden"])
         self.model = ClickModel(layout, options).to(self.device.place)
         self.model.load_state_dict(safetensors.torch.load(weights))
 
-    def probabilities(self, batches: Sequence[Batch]) -> np.ndarray:
-        with self.device.workers() if len(batches) > 1 else nullcontext(Workers()) as workers:
-            logits = workers.run(lambda batch: batch_logits(self.model, batch, self.device), batches)
-        return sigmoid(np.concatenate([np.empty(0), *logits]))
+    def probabilities(self, batches: Iterable[Batch]) -> Iterator[np.ndarray]:
+        """For each batch in turn. Later batches are read while earlier ones are in the model."""
+        waiting = iter(batches)
+        first = list(islice(waiting, 2))
+        with self.device.workers() if len(first) > 1 else nullcontext(Workers()) as workers:
+            yield from workers.map(self._probabilities, chain(first, waiting))
+
+    def _probabilities(self, batch: Batch) -> np.ndarray:
+        return sigmoid(batch_logits(self.model, batch, self.device))

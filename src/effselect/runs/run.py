@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 BATCH_ROWS = 2048
+BATCHES_PER_WRITE = 128
 
 
 class FileOptions(TypedDict, total=False):
@@ -105,14 +107,14 @@ class Comparison(Result):
 class Run(Result):
     """What predicting needs is read at once, so that replacing the folder later cannot mix two runs."""
 
-    def __init__(self, path: Place, *, device: str = "auto") -> None:
+    def __init__(self, path: Place, *, device: str = "auto", precision: str = "fp32") -> None:
         super().__init__(path, "select")
         self.layout = Layout.from_dict(self.record["layout"])
         self.schema = Schema.load(self.path / SCHEMA)
         self.vocabulary = pl.read_parquet(self.path / VOCABULARY, glob=False)
         """The kept values: `field`, `value`, `row`."""
         self._weights = (self.path / MODEL).read_bytes() if MODEL in self.record["files"] else None
-        self._device = device
+        self._device, self._precision = device, precision
 
     def __repr__(self) -> str:
         return f"<Run at {self.path}: {self.record['summary']}>"
@@ -136,7 +138,9 @@ class Run(Result):
 
     def write_predictions(self, data: Data, out: Place, **options: Unpack[FileOptions]) -> int:
         """Stream `predict` to a CSV, TSV or Parquet file, and return the number of rows."""
-        frames = (pl.DataFrame({"probability": part}) for part in self._probabilities(data, options))
+        parts = self._probabilities(data, options)
+        pieces = iter(lambda: list(islice(parts, BATCHES_PER_WRITE)), [])
+        frames = (pl.DataFrame({"probability": np.concatenate(piece)}) for piece in pieces)
         return write_rows(Path(out), frames, self._protected(data))
 
     def write_encoded(self, data: Data, out: Place, **options: Unpack[FileOptions]) -> int:
@@ -153,7 +157,7 @@ class Run(Result):
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
         assert self._weights is not None
-        predictor = Predictor(self.layout, self.record["settings"], self._weights, self._device)
+        predictor = Predictor(self.layout, self.record["settings"], self._weights, self._device, self._precision)
         self._weights = None
         return predictor
 
@@ -187,7 +191,7 @@ class Run(Result):
         coverage.warn_of_jumps([field["valid_oov_share"] for field in self.record["fields"]])
 
     def _probabilities(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
-        return map(self.predictor.probabilities, self._batches(data, options, "Predicting"))
+        return self.predictor.probabilities(chain.from_iterable(self._batches(data, options, "Predicting")))
 
     def _encoded(self, data: Data, options: FileOptions) -> Iterator[pl.DataFrame]:
         for batches in self._batches(data, options, "Encoding"):
@@ -205,6 +209,6 @@ def _rows_frame(batch: Batch, layout: Layout) -> pl.DataFrame:
     return pl.DataFrame({field.name: columns[number] for number, field in enumerate(layout.fields)})
 
 
-def load(path: Place, *, device: str = "auto") -> Run:
-    """Open the run that `select` wrote at `path`."""
-    return Run(path, device=device)
+def load(path: Place, *, device: str = "auto", precision: str = "fp32") -> Run:
+    """Open the run at `path`. In fp32, a row's prediction depends on neither the hardware nor its neighbours."""
+    return Run(path, device=device, precision=precision)
