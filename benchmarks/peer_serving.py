@@ -102,6 +102,9 @@ def main() -> None:
         ]
     )
 
+    rough = timed(lambda: effselect.load(run, precision="bf16").predict(data))[1]
+    rows.append(["The same with `--precision bf16`", f"{rough:.1f} s", "", f"{peers / rough:.1f}x"])
+
     batches = pandas_batches(data, indexes, SCORED_ROWS)
 
     def our_scores():

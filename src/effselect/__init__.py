@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from effselect.adapters.shrinking import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
     from effselect.jobs.compare import compare
     from effselect.jobs.export import export
+    from effselect.jobs.interactions import interactions
     from effselect.jobs.select import select
     from effselect.runs.diff import diff
     from effselect.runs.run import Comparison, Run, load
@@ -26,6 +27,7 @@ __all__ = [
     "diff",
     "export",
     "id_maps",
+    "interactions",
     "load",
     "load_shrunk",
     "save_shrunk",
@@ -50,6 +52,7 @@ _HOMES = {
     "Run": "runs.run",
     "load": "runs.run",
     "compare": "jobs.compare",
+    "interactions": "jobs.interactions",
     "select": "jobs.select",
 }
 

@@ -27,6 +27,12 @@ class GateError(EffselectError):
     exit_status = 3
 
 
+class RankError(EffselectError):
+    """Another process of a distributed job has gone."""
+
+    exit_status = 1
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to a mistyped one."""
     names = list(known)

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import effselect
 from effselect import GateError, InputError
-from effselect.models.click_model import BACKBONES
+from effselect.models.backbones import BACKBONES
 from effselect.runs.exports import onnx_model
 
 ROWS = (

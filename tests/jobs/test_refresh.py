@@ -9,8 +9,8 @@ from polars.testing import assert_frame_equal
 
 import effselect
 from effselect import GateError, InputError
+from effselect.jobs.carrying import bring_up_to_date
 from effselect.selection.turnover import next_kept, next_rows
-from effselect.training.trainer import Trainer
 
 OPTIONS = QUICK | {"epochs": 8, "keep": 80}
 
@@ -60,13 +60,10 @@ def test_calm_days_change_little_and_the_model_improves(first):
 
 
 def test_a_newcomer_starts_from_oov_and_the_rest_from_their_weights(first, monkeypatch):
-    starts, fit = [], Trainer.fit
+    starts = []
     monkeypatch.setattr(
-        Trainer,
-        "fit",
-        lambda *arguments, start, **options: (
-            starts.append(start.table.clone()) or fit(*arguments, start=start, **options)
-        ),
+        "effselect.jobs.refresh.bring_up_to_date",
+        lambda model, *others: starts.append(model.table.clone()) or bring_up_to_date(model, *others),
     )
     run = effselect.select(with_new_item(day(1), 150), previous=first.path)
     changes = effselect.diff(first, run).filter(pl.col("change") != "left")

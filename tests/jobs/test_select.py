@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import effselect
 from effselect import GateError, InputError
-from effselect.models.click_model import BACKBONES
+from effselect.models.backbones import BACKBONES
 from effselect.scoring.methods import METHODS
 
 ROWS = clicks(5000)

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from planted import cells_of, mixed, whole
 
 from effselect.dataset import Plan
-from effselect.models.click_model import BACKBONES, ClickModel
+from effselect.models.backbones import BACKBONES
+from effselect.models.click_model import ClickModel
 from effselect.models.dcn import CrossNetwork
 from effselect.models.layers import Dense, Head
 from effselect.models.options import ModelOptions
@@ -72,7 +73,7 @@ def test_pruning_shrinks_the_table_and_keeping_everything_changes_nothing(name):
     torch.testing.assert_close(same(whole(dataset.test)), model(whole(dataset.test)))
 
     smaller = model.pruned(Plan(layout, np.isin(np.arange(layout.table_rows), [2, 5]), (0, 0)), dataset)
-    assert smaller.table.shape == (4, 8)
+    assert smaller.table.shape == (4, 8 + BACKBONES[name].wide)
     torch.testing.assert_close(smaller.table[1:3], model.table[[2, 5]])
     sites = np.average(model.table[8:], 0, dataset.counts[8:])
     np.testing.assert_allclose(smaller.table[3], sites, atol=1e-5)

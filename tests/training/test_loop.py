@@ -6,14 +6,16 @@ import torch
 from planted import CPU, from_codes, main_effects, mixed, quick_trainer, whole
 
 from effselect import DivergedError, InputError
-from effselect.models.click_model import BACKBONES, ClickModel
+from effselect.models.backbones import BACKBONES
+from effselect.models.click_model import ClickModel
 from effselect.training import device as device_module
+from effselect.training import stepping
 from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
+from effselect.training.gradients import total
+from effselect.training.hooks import Hooks, Schedule
 from effselect.training.id_dropout import IdDropout
-from effselect.training.loop import Hooks, Schedule
 from effselect.training.metrics import sigmoid
-from effselect.training.state import TrainingState
 
 PLACES = [("cpu", "fp32"), ("cpu", "bf16")] + [("cuda", "auto")] * torch.cuda.is_available()
 
@@ -38,7 +40,7 @@ def test_a_step_in_passes_has_the_gradients_of_plain_autograd(monkeypatch):
     dataset, seen = mixed(rows=1200), []
     monkeypatch.setattr(device_module, "CPU_PASS_ROWS", 300)
     monkeypatch.setattr(IdDropout, "apply", lambda *_: None)
-    monkeypatch.setattr(TrainingState, "update", lambda _, parts, *__: seen.extend(parts))
+    monkeypatch.setattr(stepping, "total", lambda parts, *others: seen.extend(parts) or total(parts, *others))
     trainer = quick_trainer(batch_size=1200, epochs=1)
     trainer.fit(dataset)
 
@@ -50,7 +52,7 @@ def test_a_step_in_passes_has_the_gradients_of_plain_autograd(monkeypatch):
     torch.nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), weights / weights.mean()).backward()
 
     assert len(seen) >= 4
-    rows = sum(torch.zeros_like(table).index_add(0, torch.tensor(part.rows.ids), part.rows.values) for part in seen)
+    rows = sum(torch.zeros_like(table).index_add(0, torch.tensor(ids), values) for _, [(ids, values)] in seen)
     torch.testing.assert_close(rows, table.grad)
     for number, parameter in enumerate(model.parameters()):
         torch.testing.assert_close(sum(part.weights[number] for part in seen), parameter.grad)
@@ -83,7 +85,7 @@ def test_hooks_add_a_penalty_and_see_each_step():
     model = ClickModel(dataset.layout, trainer.model)
     bias = model.backbone.deep[0].bias
     before = bias.detach().clone()
-    hooks = Hooks(penalty=lambda: 100 * bias.sum(), before_step=steps.append)
+    hooks = Hooks(penalty=lambda moment: steps.append(moment.step) or 100 * bias.sum())
     trainer.fit(dataset, start=model, hooks=hooks, schedule=Schedule(early_stopping=False))
     assert steps == list(range(30))
     assert (bias < before - 0.02).all()
@@ -93,15 +95,17 @@ def test_a_training_goes_on_from_its_last_epoch_to_the_same_weights(tmp_path):
     dataset, _ = main_effects()
     trainer, steps = replace(quick_trainer(epochs=4, batch_size=480), folder=tmp_path), []
 
-    def interrupt(step):
-        if step == 25:
+    def watch(moment):
+        steps.append(moment.step)
+        if steps == list(range(26)):
             raise KeyboardInterrupt
+        return torch.zeros((), requires_grad=True)
 
     with pytest.raises(KeyboardInterrupt):
-        trainer.fit(dataset, hooks=Hooks(before_step=interrupt))
-    resumed = trainer.fit(dataset, hooks=Hooks(before_step=steps.append))
+        trainer.fit(dataset, hooks=Hooks(penalty=watch))
+    resumed = trainer.fit(dataset, hooks=Hooks(penalty=watch))
     undisturbed = replace(trainer, folder=None).fit(dataset)
-    assert steps == list(range(20, 40))
+    assert steps[26:] == list(range(20, 40))
     assert resumed.history.checks == undisturbed.history.checks
     torch.testing.assert_close(resumed.model.state_dict(), undisturbed.model.state_dict(), atol=0, rtol=0)
 

@@ -18,7 +18,9 @@ app = typer.Typer(
 Data = Annotated[
     list[str] | None, typer.Argument(metavar="DATA...", help="Files, folders or globs.", show_default=False)
 ]
-RunFolder = Annotated[str | None, typer.Argument(metavar="RUN", help="A folder that select wrote.", show_default=False)]
+RunFolder = Annotated[
+    str | None, typer.Argument(metavar="RUN", help="A folder that select or interactions wrote.", show_default=False)
+]
 Config = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="A TOML file of options. Flags override it.", show_default=False),
@@ -77,6 +79,18 @@ def compare(data: Data = None, config: Config = None, *, options: Options) -> No
     with display.live():
         comparison = effselect.compare(**options)
     display.print_comparison(comparison)
+
+
+@app.command()
+@with_flags
+def interactions(data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Find the combinations of fields that matter, and train a small model on those alone."""
+    from effselect.cli import display
+
+    options = _completed("interactions", options, config, data=data or None)
+    with display.live():
+        run = effselect.interactions(**options)
+    display.print_interactions(run)
 
 
 @app.command()

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from effselect.runs.run import Comparison, Result, Run
 
+LISTED_INTERACTIONS = 3
+
 
 def printable(text: str) -> str:
     """Control characters spelled out, so that a name from the data cannot drive the terminal."""
@@ -92,6 +94,24 @@ def print_run(run: "Run") -> None:
     _print_result(run, table)
 
 
+def print_interactions(run: "Run") -> None:
+    best, models = (
+        _table("Best of each order", "Score", "Kept"),
+        _table("Model", "Test AUC", "Weights", "Rows per second"),
+    )
+    for fields, score, kept in (
+        run.interactions.group_by("order", maintain_order=True)
+        .head(LISTED_INTERACTIONS)
+        .select("fields", "score", "kept")
+        .rows()
+    ):
+        best.add_row(printable(" x ".join(fields)), f"{score:.3f}", "yes" * kept)
+    for model in run.record["models"]:
+        speed = f"{model['predicted_rows_per_second']:,.0f}"
+        models.add_row(model["name"], f"{model['auc']:.4f}", size_text(model["bytes"]["weights"]), speed)
+    _print_result(run, best, models)
+
+
 def print_comparison(comparison: "Comparison") -> None:
     record = comparison.record
     gaps = {(gap["method"], gap["model"], gap["keep"]): gap for gap in record["differences"] if gap["other"] == "full"}
@@ -126,12 +146,13 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _print_result(result: "Result", table: Table) -> None:
+def _print_result(result: "Result", *tables: Table) -> None:
     record, console = result.record, _console()
     stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record["seconds"].items())
     console.print()
     console.print(record["summary"], style="bold")
-    console.print(table)
+    for table in tables:
+        console.print(table)
     for line in (
         *caveats(record),
         f"Took {sum(record['seconds'].values()):.1f} s: {stages}.",

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from effselect import ranks
 from effselect.dataset.layout import Layout
 from effselect.dataset.split import Split
 
@@ -58,6 +59,6 @@ class Dataset:
             np.add.at(occurrences, batch.ids, 1)
             if train.weights is not None:
                 np.add.at(counts, batch.ids, batch.per_occurrence(train.weights[batch.rows].astype(float)))
-        if train.weights is None:
-            counts += occurrences
+        occurrences = ranks.summed(occurrences)
+        counts = occurrences.astype(float) if train.weights is None else ranks.summed(counts)
         return replace(self, train=train, occurrences=occurrences, counts=counts)

@@ -1,6 +1,6 @@
 """Encoded rows, and the batches drawn from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numba
 import numpy as np
 
+from effselect import ranks
 from effselect.dataset.layout import Layout
 
 # Rows are shuffled as blocks, then within windows of blocks: reads from disk stay
@@ -36,6 +37,8 @@ class Shard:
     labels: np.ndarray | None = None  # uint8 [rows]
     weights: np.ndarray | None = None  # float32 [rows]
     groups: np.ndarray | None = None  # int32 [rows]; equal where the raw group ids are equal
+    is_held: bool = True
+    """False for another rank's rows. Every rank knows their labels, weights and groups, but not their ids."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -100,6 +103,36 @@ class Split:
         return replace(self, shards=self.shards + other.shards, selected=selected)
 
     @cached_property
+    def held(self) -> np.ndarray | None:
+        """bool per row: whether this rank has its ids. None where it has all."""
+        if all(shard.is_held for shard in self.shards):
+            return None
+        held = np.repeat([shard.is_held for shard in self.shards], [len(shard) for shard in self.shards])
+        return held if self.selected is None else held[self.selected]
+
+    def held_among(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.held is None else rows[self.held[rows]]
+
+    def held_rows(self, size: int) -> Iterator[np.ndarray]:
+        """This rank's rows in order, in sets of up to `size`."""
+        return filter(len, map(self.held_among, self.ordered_rows(size)))
+
+    def completed(self, parts: Iterable[np.ndarray]) -> np.ndarray:
+        """A float32 for every row, from each rank's for its `held_rows`."""
+        own = np.concatenate([np.empty(0, np.float32), *parts])
+        if ranks.count() == 1:
+            return own
+        whole = np.zeros(len(self), np.float32)
+        whole[slice(None) if self.held is None else self.held] = own
+        return ranks.summed(whole)
+
+    def fetched(self, rows: np.ndarray) -> Batch:
+        """These rows, ascending, on every rank, whichever ranks hold them."""
+        if ranks.count() == 1:
+            return self.batch(rows)
+        return _merged(ranks.gathered(self.batch(self.held_among(rows))), rows, self.layout)
+
+    @cached_property
     def labels(self) -> np.ndarray:
         labels = self._row_attribute("labels")
         assert labels is not None, "these rows were encoded without labels"
@@ -114,8 +147,8 @@ class Split:
         return self._row_attribute("groups")
 
     def batches(self, size: int) -> Iterator[Batch]:
-        """All rows, in order."""
-        return map(self.batch, self.ordered_rows(size))
+        """This rank's rows, in order."""
+        return map(self.batch, self.held_rows(size))
 
     def ordered_rows(self, size: int) -> Iterator[np.ndarray]:
         for start in range(0, len(self), size):
@@ -138,24 +171,14 @@ class Split:
         """The ids of the rows at these positions."""
         layout, fields = self.layout, len(self.layout.fields)
         singles = np.empty((len(rows), len(layout.single_fields)), np.int32)
-        ids, cells, shares = [singles.reshape(-1)], [], []
+        runs = []
         for shard, places, local in self._by_shard(rows):
             self._resolve(shard.ids, local, layout.single_fields, singles, places)
             for field, lists in zip(layout.list_fields, shard.lists, strict=True):
                 elements, lengths = self._list_elements(lists, local, field)
-                ids.append(elements)
-                cells.append(np.repeat(places * fields + field, lengths))
-                shares.append(np.repeat(1 / lengths.astype(np.float32), lengths))
-        if not cells:
-            return Batch(rows, fields, ids[0])
-        single_cells = (np.arange(len(rows))[:, None] * fields + layout.single_fields).ravel()
-        return Batch(
-            rows,
-            fields,
-            np.concatenate(ids),
-            np.concatenate([single_cells, *cells]),
-            np.concatenate([np.ones(singles.size, np.float32), *shares]),
-        )
+                shares = 1 / lengths.astype(np.float32)
+                runs.append((elements, np.repeat(places * fields + field, lengths), np.repeat(shares, lengths)))
+        return _batch(rows, layout, singles, runs)
 
     @cached_property
     def _shard_ends(self) -> np.ndarray:
@@ -184,7 +207,10 @@ class Split:
         for shard, end in zip(self.shards, self._shard_ends, strict=True):
             start = end - len(shard)
             places = np.flatnonzero((stored >= start) & (stored < end))
-            yield shard, places, stored[places] - start
+            if shard.is_held:
+                yield shard, places, stored[places] - start
+            else:
+                assert not len(places), "another rank holds these rows"
 
     def _list_elements(self, lists: IdLists, rows: np.ndarray, field: int) -> tuple[np.ndarray, np.ndarray]:
         lengths = lists.offsets[rows + 1] - lists.offsets[rows]
@@ -201,6 +227,30 @@ class Split:
         view = np.asarray(stored).view()
         view.flags.writeable = False
         _resolve_ids(view, rows, self.remap, self._fallback_rows[fields], out, places)
+
+
+def _merged(parts: Sequence[Batch], rows: np.ndarray, layout: Layout) -> Batch:
+    fields, count = len(layout.fields), len(layout.single_fields)
+    places = [rows.searchsorted(part.rows) for part in parts]
+    singles = np.empty((len(rows), count), np.int32)
+    lists = []
+    for part, own in zip(parts, places, strict=True):
+        singles[own] = part.single_ids(count)
+        if part.cells is not None and part.shares is not None:
+            listed = slice(len(part) * count, None)
+            row, field = np.divmod(part.cells[listed], fields)
+            lists.append((part.ids[listed], own[row] * fields + field, part.shares[listed]))
+    return _batch(rows, layout, singles, lists)
+
+
+def _batch(rows: np.ndarray, layout: Layout, singles: np.ndarray, lists: Sequence[tuple[np.ndarray, ...]]) -> Batch:
+    """`lists` holds runs of ids, with their cells and shares."""
+    fields = len(layout.fields)
+    if not len(layout.list_fields):
+        return Batch(rows, fields, singles.reshape(-1))
+    cells = (np.arange(len(rows))[:, None] * fields + layout.single_fields).ravel()
+    runs = [(singles.reshape(-1), cells, np.ones(singles.size, np.float32)), *lists]
+    return Batch(rows, fields, *map(np.concatenate, zip(*runs, strict=True)))
 
 
 @numba.njit(cache=True, nogil=True)

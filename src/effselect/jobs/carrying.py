@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import torch
 
 from effselect.dataset import Dataset, Layout
@@ -12,11 +13,14 @@ from effselect.scoring.loss_terms import loss_terms
 from effselect.training.calibration import fit_calibration
 from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
-from effselect.training.loop import Schedule
+from effselect.training.hooks import Hooks, Schedule
+from effselect.training.metrics import sigmoid
 from effselect.training.trainer import Trained, Trainer
 
-# More or faster training memorises the one day.
-SCHEDULE = Schedule(pace=0.2, epochs=2, early_stopping=False)
+SCHEDULE = Schedule(epochs=2, early_stopping=False)
+# Today's labels count for more than their share of the evidence, since two epochs fit only part of them.
+LABEL_EMPHASIS = 2.4
+LABEL_SHARES = (0.15, 0.4)
 GRADIENT_SAMPLE_ROWS = 20_000
 # Rows move only part of the way, since the logit is not linear in them.
 STEP_SHARE = 0.7
@@ -38,18 +42,23 @@ def carried_model(old: ClickModel, layout: Layout, ids: np.ndarray, old_rows: np
 
 
 def bring_up_to_date(
-    model: ClickModel, dataset: Dataset, ids: np.ndarray, effects: np.ndarray, trainer: Trainer, ageing: float
+    model: ClickModel, dataset: Dataset, ids: np.ndarray, evidence: pl.DataFrame, trainer: Trainer, ageing: float
 ) -> Trained:
-    """Train on today's rows, and give `ids` the main `effects` that all days' evidence supports.
+    """Train on today's rows, and give `ids` the main `effect` that all days' `evidence` supports.
 
-    Training alone would let one day's noise overwrite what earlier days showed, and knows nothing
-    of a newcomer's past. It is left with the interactions and the backbone.
+    Today's labels alone would overwrite what earlier days showed. So each is mixed with the model's
+    own prediction, which stands for those days' rows.
     """
-    calibration = model.calibration.clone()
-    options = replace(trainer.options, weight_decay=-math.log(ageing) / (SCHEDULE.pace * SCHEDULE.epochs))
-    trained = replace(trainer, options=options).fit(dataset, "refreshed model", start=model, schedule=SCHEDULE)
-    model.calibration.copy_(calibration)
+    occurrences, effects = dataset.occurrences.copy(), evidence["effect"].to_numpy()
+    occurrences[ids] = evidence["occurrences"].to_numpy().round()
+    todays_share = dataset.occurrences[ids].sum() / max(occurrences[ids].sum(), 1)
+    label_share = np.clip(LABEL_EMPHASIS * todays_share, *LABEL_SHARES)
     _set_effects(model, dataset, ids, effects, trainer.device)
+    believed = sigmoid(evaluate(model, dataset.train, trainer.device, rough=True).logits)
+    hooks = Hooks(targets=(believed + label_share * (dataset.train.labels - believed)).astype(np.float32))
+    trainer = replace(trainer, options=replace(trainer.options, weight_decay=-math.log(ageing) / SCHEDULE.epochs))
+    dataset = replace(dataset, occurrences=occurrences)
+    trained = trainer.fit(dataset, "refreshed model", start=model, schedule=SCHEDULE, hooks=hooks)
     scale, shift = fit_calibration(evaluate(model, dataset.valid, trainer.device))
     model.calibration.mul_(scale)[1] += shift
     return trained
@@ -71,7 +80,7 @@ def _set_effects(model: ClickModel, dataset: Dataset, ids: np.ndarray, effects: 
 
 def _mean_gradients(model: ClickModel, dataset: Dataset) -> torch.Tensor:
     """`[vocabularies, dim]`, averaged over the fields that share one."""
-    batch = dataset.train.batch(np.arange(0, len(dataset.train), -(-len(dataset.train) // GRADIENT_SAMPLE_ROWS)))
+    batch = dataset.train.fetched(np.arange(0, len(dataset.train), -(-len(dataset.train) // GRADIENT_SAMPLE_ROWS)))
     vectors = model.look_up(batch).requires_grad_()
     (gradients,) = torch.autograd.grad(model.backbone(vectors).mean() * model.calibration[0], vectors)
     layout = model.layout

@@ -23,7 +23,7 @@ from effselect.jobs.config import with_config
 from effselect.jobs.differences import FULL, compared_pairs, paired_difference, summarise
 from effselect.jobs.select import require_candidates
 from effselect.jobs.settings import Settings, in_folder, picked, versions
-from effselect.models.click_model import BACKBONES
+from effselect.models.backbones import BACKBONES
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
 from effselect.reading.schema import Schema
@@ -91,9 +91,7 @@ def compare(data: Data = None, *, config: str | os.PathLike[str] | None = None, 
     for name in options.keys() & {"methods", "keep", "models"}:
         options[name] = [part for text in options[name] for part in text.split(",")]
     settings, grid = Settings.of(options), picked(Grid, options)
-    recorded = {
-        name: value for name, value in settings.recorded(**vars(grid)).items() if name not in ("method", "model")
-    }
+    recorded = settings.recorded("compare", **vars(grid))
 
     def run_at(out: Path) -> Comparison:
         with claim(
@@ -106,7 +104,7 @@ def compare(data: Data = None, *, config: str | os.PathLike[str] | None = None, 
             else:
                 require_candidates(dataset)
                 for keep in grid.keep:  # refused now, and not hours into the work
-                    Budget.parse(keep).rows(dataset.layout, settings.model.dim)
+                    Budget.parse(keep).rows(dataset.layout, settings.model.columns)
                 workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions()})
                 results, differences = zip(*_each_seed(dataset, settings, grid, workspace), strict=True)
                 _publish(dataset, results, differences, settings, workspace)
@@ -149,7 +147,7 @@ class _Split:
     def result(self, method: str, model: str, keep: str) -> Record:
         cell = f"{method} {model} {keep}"
         if cell not in self.done:
-            rows = Budget.parse(keep).rows(self.dataset.layout, self.settings.model.dim)
+            rows = Budget.parse(keep).rows(self.dataset.layout, self.settings.model.columns)
             trainer = replace(self.trainer.within(model), model=replace(self.settings.model, model=model))
             plan, seconds = self._plan(method, rows, trainer)
             figures = self._trained(plan, trainer)
@@ -198,7 +196,7 @@ class _Split:
             with replacing(self.folder / f"{key}.npy") as partial, partial.open("wb") as file:
                 np.save(file, outcomes.logits)
             values = candidate_values(self.dataset).with_columns(kept=plan.kept[plan.source.value_mask()])
-            sizes = measuring.table_sizes(values, plan.layout, trainer.model.dim, model)
+            sizes = measuring.table_sizes(values, plan.layout, trainer.model.columns, model)
             figures |= {
                 "values": sizes["values"]["kept"] + sizes["values"]["hashed"],
                 "parameters": model.parameter_count,
@@ -208,7 +206,7 @@ class _Split:
                 "logits": f"{key}.npy",
             }
             self._note(key, figures)
-            trainer.forget(name)
+            trainer.stage(name).remove()
         return self.done[key]
 
     def _note(self, key: str, value: Any) -> None:

@@ -12,7 +12,8 @@ import tomli_w
 from effselect.errors import InputError, require
 from effselect.files import expanded
 from effselect.jobs.options import Option, checked, options_of
-from effselect.reading.options import as_sources
+from effselect.reading.options import Data, as_sources
+from effselect.runs.record import CONFIG
 
 ARGUMENTS = {"data": Option("sources", "", "")}
 
@@ -31,14 +32,25 @@ def write_config(path: Path, command: str, options: Mapping[str, Any]) -> None:
     heading = f"# effselect {command} --config {path.name} [--out ANOTHER_FOLDER]\n"
     for name, value in options.items():
         if known[name].kind == "sources":
-            sources = as_sources(value)
-            is_files = sources and all(isinstance(source, str) for source in sources)
-            value = [_source_from(Path.cwd(), source) for source in sources] if is_files else None
-            if sources and not is_files:
+            sources, value = as_sources(value), absolute_sources(value)
+            if sources and not value:
                 heading += f"# `{name}` was a table in memory. Give it again.\n"
         if value not in (None, []):
             entries[name.replace("_", "-")] = value
     path.write_text(heading + tomli_w.dumps(entries), encoding="utf-8")
+
+
+def absolute_sources(data: Data) -> list[str] | None:
+    """None unless they are all files, folders or globs."""
+    sources = as_sources(data)
+    is_files = sources and all(isinstance(source, str) for source in sources)
+    return [_source_from(Path.cwd(), source) for source in sources] if is_files else None
+
+
+def stored_sources(folder: Path, command: str) -> dict[str, Any]:
+    """`data`, `valid` and `test`, as far as a run's own TOML file names them."""
+    stored = with_config(command, {}, folder / CONFIG) if (folder / CONFIG).exists() else {}
+    return {name: stored[name] for name in ("data", "valid", "test") if name in stored}
 
 
 def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:

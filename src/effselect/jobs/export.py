@@ -13,7 +13,7 @@ from effselect.dataset import Split
 from effselect.dataset.storage import SPLITS
 from effselect.errors import look_up, require
 from effselect.files import save_tensors
-from effselect.jobs.config import with_config
+from effselect.jobs.config import stored_sources, with_config
 from effselect.jobs.settings import picked, versions
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.read import input_files, read, rows_digest
@@ -23,7 +23,7 @@ from effselect.runs.exports.fuxictr import write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
 from effselect.runs.exports.onnx_model import write_onnx
 from effselect.runs.exports.vocabulary import write_vocabulary
-from effselect.runs.record import CONFIG, MODEL, Record, seal
+from effselect.runs.record import MODEL, Record, seal
 from effselect.runs.run import Place, Result, Run
 from effselect.runs.workspace import claim
 from effselect.training.evaluation import evaluate
@@ -98,12 +98,14 @@ def _write_weights(run: Run, target: str, int8_rows: Split | None, folder: Path)
 
 def _sources(run: Run, options: dict[str, Any]) -> tuple[Data, DataOptions]:
     if "data" not in options:
-        stored = with_config("select", {}, run.path / CONFIG) if (run.path / CONFIG).exists() else {}
+        stored = stored_sources(run.path, run.record["kind"])
         require(
             "data" in stored, f"{run.path} does not name the files that it was made from. Give labelled rows as DATA."
         )
-        options = {name: stored[name] for name in ("data", "valid", "test") if name in stored} | options
-    return options["data"], picked(DataOptions, run.record["settings"] | options | {"time": None})
+        options = stored | options
+    return options["data"], picked(
+        DataOptions, run.record["settings"] | options | {"time": None, "seed": run.split_seed}
+    )
 
 
 def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, whole: bool) -> tuple[list[Split], str]:

@@ -1,5 +1,6 @@
 """The figures that a run records."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -51,6 +52,28 @@ def model_figures(
     return {"metrics": metrics, "training": training} | difference
 
 
+def serving_figures(name: str, trained: Trained, dataset: Dataset, device: Device) -> Record:
+    """A model's quality, size and speed. The speed is the better of two passes over the encoded test rows."""
+    seconds = []
+    for _ in range(2):
+        started = time.perf_counter()
+        outcomes = evaluate(trained.model, dataset.test, device)
+        seconds.append(time.perf_counter() - started)
+    return {
+        "name": name,
+        "auc": outcomes.auc(),
+        "logloss": outcomes.logloss(),
+        "bytes": model_bytes(trained.model),
+        "predicted_rows_per_second": len(dataset.test) / min(seconds),
+        "training_seconds": trained.history.seconds,
+        "curve": [asdict(check) for check in trained.history.checks],
+    }
+
+
+def model_bytes(model: ClickModel) -> Record:
+    return {"table": model.table.nbytes, "weights": model.parameter_count * BYTES_PER_WEIGHT}
+
+
 def verdict_figures(verdict: Verdict) -> Record:
     return asdict(verdict) | {"passed": verdict.passed, "confidence": verdict.confidence}
 
@@ -63,7 +86,9 @@ def split_sizes(dataset: Dataset) -> Record:
     }
 
 
-def table_sizes(scores: pl.DataFrame, layout: Layout, dim: int, model: ClickModel | None) -> Record:
+def table_sizes(
+    scores: pl.DataFrame, layout: Layout, columns: int, model: ClickModel | None, full: ClickModel | None = None
+) -> Record:
     """Values and bytes before and after. A vocabulary is its values' text and a row number for each."""
     entry_bytes = scores["value"].str.len_bytes().fill_null(0).cast(pl.Int64) + BYTES_PER_ROW_NUMBER
     sizes: dict[str, Any] = {}
@@ -71,9 +96,11 @@ def table_sizes(scores: pl.DataFrame, layout: Layout, dim: int, model: ClickMode
         ("full", len(scores) + len(layout.vocabularies), entry_bytes),
         ("selected", layout.table_rows, entry_bytes.filter(scores["kept"])),
     ):
-        sizes[name] = {"table": rows * dim * BYTES_PER_WEIGHT, "vocabulary": int(entries.sum())}
+        sizes[name] = {"table": rows * columns * BYTES_PER_WEIGHT, "vocabulary": int(entries.sum())}
         if model:
-            sizes[name]["weights"] = (model.parameter_count - model.table.numel() + rows * dim) * BYTES_PER_WEIGHT
+            sizes[name]["weights"] = (model.parameter_count - model.table.numel() + rows * columns) * BYTES_PER_WEIGHT
+    if full:
+        sizes["full"] |= model_bytes(full)
     values = {"candidates": len(scores), "kept": int(scores["kept"].sum()), "hashed": sum(layout.hashed)}
     return {"values": values, "bytes": sizes}
 

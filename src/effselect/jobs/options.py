@@ -42,6 +42,7 @@ DATA = {
 } | FILES
 DEVICE = {"device": Option("text", "NAME", "cpu, cuda or cuda:N. Default: CUDA where there is one.")}
 TRAINING = {
+    "profile": Option("text", "NAME", "default, or paper for the EffSelect paper's own recipe."),
     "dim": Option("integer", "N", "The embedding size. Default: 8."),
     "hidden": Option("widths", "N,N", "The hidden layers' widths. Default: 400,400,400."),
     "batch_size": Option("integer", "N", "Default: follows the number of rows."),
@@ -72,9 +73,9 @@ SELECTING = {
     "keep": Option("amount", "K", "A share (10%), a count (5000) or a size (20MB). Default: search for it."),
     "max_auc_drop": Option("number", "D", "The AUC that may be lost. Default: 0.001, or no gate with --keep."),
     "method": Option("text", "NAME", "gain, effselect, frequency and others. Default: gain."),
-    "model": Option("text", "NAME", "dcn, masknet or field-pairs. Default: dcn."),
+    "model": Option("text", "NAME", "dcn, dcn-v2, masknet, deepfm, wide-deep and others. Default: dcn."),
     "previous": Option("place", "RUN", "Carry this run forward over DATA, which holds only newer rows."),
-    "ageing": Option("number", "SHARE", "With --previous, how much of the earlier evidence stays. Default: 0.95."),
+    "ageing": Option("number", "SHARE", "With --previous, how much of the earlier evidence stays. Default: 0.98."),
     "retrain": Option("switch", "", "With --no-retrain, write the vocabulary and no model."),
     "refit": Option("switch", "", "At the end, train again on all rows, test rows too."),
 } | KEEPING
@@ -84,7 +85,20 @@ COMPARING = {
     "models": Option("texts", "M,M", "The backbones. Default: dcn."),
     "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 5."),
 }
-PREDICTING = {"precision": Option("text", "NAME", "fp32, or bf16 for speed at about two correct digits. Default: fp32.")}
+SEARCHING = {
+    "order": Option("integer", "N", "The most fields in a combination, 2 to 4. Default: 3."),
+    "rank": Option("integer", "N", "The rank of the combinations' weights. Default: 4."),
+    "top": Option("widths", "K[,K]", "How many to keep of each order from 2. Default: chosen on validation."),
+    "keep_orders": Option("widths", "N,N", "Keep only these orders; 1 is the linear term. Default: all."),
+    "output": Option("text", "NAME", "The output layer: linear, mlp or hybrid. Default: linear."),
+    "search": Option("text", "NAME", "progressive or one-step. Default: progressive."),
+    "search_epochs": Option("integer", "N", "Per order. Default: follows the number of rows."),
+    "vocabulary": Option("place", "RUN", "Use only the values that this run kept, with its roles and split."),
+    "baselines": Option("texts", "M,M", "Backbones to train beside it, or none. Default: dcn,deepfm."),
+}
+PREDICTING = {
+    "precision": Option("text", "NAME", "fp32, or bf16 for speed at about two correct digits. Default: fp32.")
+}
 EXPORTING = {
     "to": Option("text", "FORMAT", "onnx, fuxictr or vocabulary."),
     "int8": Option("switch", "", "Store the table in int8, and measure what that costs."),
@@ -101,6 +115,7 @@ COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
         "Training": TRAINING,
         "The paper's method": PAPER,
     },
+    "interactions": {"Search": OUT | SEARCHING, "Data": DATA, "Training": TRAINING},
     "predict": {"Output": {"out": OUT["out"]} | DEVICE | PREDICTING, "Files": FILES},
     "export": {"Export": OUT | EXPORTING},
     "encode": {"Output": {"out": OUT["out"]}, "Files": FILES},
@@ -132,7 +147,7 @@ _EXPECTED = {
     "amount": "a share, a count or a size",
     "place": "a path",
     "texts": "a list of texts",
-    "widths": "whole numbers such as 400,400,400",
+    "widths": "whole numbers with commas between them",
 }
 _TYPES: dict[str, tuple[Any, Any]] = {
     "text": (str | numbers.Integral, str),

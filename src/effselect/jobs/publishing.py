@@ -15,8 +15,9 @@ from effselect.reading.read import rows_digest
 from effselect.runs import record as names
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import Record, seal
+from effselect.runs.report.interactions import write_interactions_report
 from effselect.runs.report.selection import write_selection_report
-from effselect.runs.summary import selection_sentence
+from effselect.runs.summary import interactions_sentence, selection_sentence
 from effselect.runs.workspace import Workspace
 
 
@@ -30,7 +31,10 @@ class Selection:
     vocabulary: pl.DataFrame
     figures: Record
     model: ClickModel | None
-    ledger: pl.DataFrame | None
+    full: ClickModel | None = None
+    """The model to state sizes against, where that is not `model` with every candidate."""
+    tables: dict[str, pl.DataFrame]
+    """Further files, by name."""
 
 
 def publish(selection: Selection, settings: Settings, workspace: Workspace, fingerprint: str) -> None:
@@ -38,26 +42,35 @@ def publish(selection: Selection, settings: Settings, workspace: Workspace, fing
     assert dataset.folder is not None
     with workspace.publishing(fingerprint) as draft:
         with workspace.stage("write"):
-            tables = {names.SCORES: scores, names.VOCABULARY: selection.vocabulary, names.EVIDENCE: selection.ledger}
+            tables = {names.SCORES: scores, names.VOCABULARY: selection.vocabulary, **selection.tables}
             for name, table in tables.items():
-                if table is not None:
-                    write_parquet(draft / name, table)
+                write_parquet(draft / name, table)
             shutil.copyfile(dataset.folder / names.SCHEMA, draft / names.SCHEMA)
             if model:
                 save_tensors(draft / names.MODEL, model.state_dict())
             record = {
-                "kind": "select",
+                "kind": workspace.kind,
                 "settings": workspace.settings,
                 "versions": versions(),
                 "fingerprint": fingerprint,
                 **measuring.split_sizes(dataset),
-                **measuring.table_sizes(scores, selection.layout, settings.model.dim, model),
+                **measuring.table_sizes(
+                    scores,
+                    selection.layout,
+                    (model.options if model else settings.model).columns,
+                    model,
+                    selection.full,
+                ),
                 **({"metrics": {}, "gate": None, "days": [rows_digest(dataset)]} | selection.figures),
                 "fields": measuring.field_figures(dataset, selection.has_row, scores, selection.layout),
                 "seconds": workspace.seconds,
                 "layout": asdict(selection.layout),
             }
-        record["summary"] = selection_sentence(record)
-        write_selection_report(draft / names.REPORT, record, scores if workspace.settings["show_values"] else None)
-        settings.write_config(draft, "select", workspace.settings)
+        if workspace.kind == "interactions":
+            record["summary"] = interactions_sentence(record)
+            write_interactions_report(draft / names.REPORT, record, selection.tables[names.INTERACTIONS])
+        else:
+            record["summary"] = selection_sentence(record)
+            write_selection_report(draft / names.REPORT, record, scores if workspace.settings["show_values"] else None)
+        settings.write_config(draft, workspace.kind, workspace.settings)
         seal(draft, record)

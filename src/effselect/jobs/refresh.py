@@ -14,6 +14,7 @@ from effselect.dataset import Dataset, Layout
 from effselect.errors import GateError, require
 from effselect.jobs import measuring
 from effselect.jobs.carrying import bring_up_to_date, carried_model
+from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.settings import Settings, picked, versions
 from effselect.reading.read import input_files, read, rows_digest
@@ -31,31 +32,16 @@ from effselect.selection.options import DEFAULT_MAX_AUC_DROP, SelectionOptions
 from effselect.selection.turnover import next_kept, next_rows
 from effselect.selection.verdict import Verdict
 from effselect.training.evaluation import evaluate
+from effselect.training.metrics import Outcomes
 from effselect.training.trainer import Trained
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_AGEING = 0.95
+DEFAULT_AGEING = 0.98
 REMEMBERED_DAYS = 100
 # The gate runs every day, so it may fail a sound refresh only rarely.
 FALSE_ALARMS = 0.01
-FROZEN = (
-    "label",
-    "preset",
-    "time",
-    "ignore",
-    "numeric",
-    "categorical",
-    "multi_valued",
-    "shared",
-    "bins",
-    "weight",
-    "group",
-    "model",
-    "dim",
-    "hidden",
-    "method",
-)
+FROZEN = (*ROLES, "model", "dim", "hidden", "method")
 NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "batch_size", "split")
 
 
@@ -64,7 +50,7 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
     previous = Run(given["previous"], device=given.get("device", "auto"))
     require(
         EVIDENCE in previous.record["files"],
-        f"--previous {previous.path} has no model to carry on. Make it without --no-retrain.",
+        f"--previous {previous.path} has no evidence to carry on. Make it with select, and without --no-retrain.",
     )
     earlier = previous.record["settings"]
     options = {name: value for name, value in earlier.items() if name not in NOT_INHERITED and value is not None}
@@ -81,19 +67,14 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
         "ageing": options["ageing"],
         "previous": str(previous.path),
     }
-    recorded = settings.recorded(**asdict(selection), **own)
-    for name in FROZEN:
-        require(
-            recorded[name] == earlier[name],
-            f"--{name.replace('_', '-')} is {recorded[name]!r}, but {previous.path} was made with {earlier[name]!r}. "
-            "Leave it out, or start afresh without --previous.",
-        )
+    recorded = settings.recorded("select", **asdict(selection), **own)
+    require_unchanged(FROZEN, recorded, previous, "--previous")
     with claim(
         out, "select", recorded, input_files(settings.sources, settings.data), overwrite=settings.overwrite
     ) as workspace:
         with workspace.stage("read"):
             # The schema knows the time column. Not naming it lets one day's rows, all of one date, split at random.
-            dataset = read(settings.sources, replace(settings.data, time=None), previous.schema)
+            dataset = read(settings.sources, replace(settings.data, time=None), previous.schema, every_value=True)
         days, today = previous.record["days"], rows_digest(dataset)
         fingerprint = f"{dataset.fingerprint} after {previous.checksum}"
         is_repeated = workspace.out == previous.path and days[-1] == today and recorded == earlier
@@ -131,16 +112,17 @@ class _Day:
             values = self._chosen(ledger)
             kept = values.filter(pl.col("next_row") > 0).sort("vocabulary", "next_row")
             vocabulary = kept.select("field", "value", row="next_row")
-            lengths = dict(kept.group_by("field").agg(pl.col("next_row").max()).rows())
-            layout = replace(
-                previous.layout, values=tuple(lengths.get(name, 0) for name in previous.layout.vocabularies)
-            )
+            layout = _layout_of(values, previous.layout)
             has_row, to_new = self._ids_under(vocabulary, layout)
         new = self.dataset.remapped(layout, to_new)
+        calibrating, judging = next(stratified_parts(self.dataset.valid, 2, self.trainer.seed))
         with stage("retrain"):
-            trained = self._carried_on(new, kept, ageing)
+            trained = self._carried_on(replace(self.dataset, valid=calibrating).remapped(layout, to_new), kept, ageing)
         with stage("evaluate"):
-            figures = {"gate": self._gate(trained, old, new, len(kept))}
+            judged = replace(self.dataset, valid=judging)
+            before = evaluate(self.old_model, judged.remapped(previous.layout, to_old).valid, self.trainer.device)
+            after = evaluate(trained.model, judged.remapped(layout, to_new).valid, self.trainer.device)
+            figures = {"gate": self._gate(before, after, len(kept))}
             figures |= measuring.model_figures(trained, new, ("previous", self.old_model, old), self.trainer.device)
         stayed = int((kept["row"] > 0).sum())
         figures["changes"] = {"entered": len(kept) - stayed, "left": len(previous.vocabulary) - stayed}
@@ -152,7 +134,7 @@ class _Day:
             vocabulary=vocabulary,
             figures=figures,
             model=trained.model,
-            ledger=ledger.drop("row"),
+            tables={EVIDENCE: ledger.drop("row")},
         )
 
     def _ids_under(self, vocabulary: pl.DataFrame, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -195,12 +177,12 @@ class _Day:
             values["row"].to_numpy(),
         )
         candidates = replace(layout, values=tuple(np.bincount(vocabulary, minlength=len(layout.values)).tolist()))
-        size = budget.rows(candidates, self.settings.model.dim) - sum(layout.hashed)
+        size = budget.rows(candidates, self.settings.model.columns) - sum(layout.hashed)
         kept = next_kept(values["score"].to_numpy(), rows, required, max(size, int(required.sum())))
         most_rows = size if budget.unit == "bytes" else math.inf
         values = values.with_columns(next_row=next_rows(kept, rows, vocabulary, most_rows))
         require(
-            values.group_by("field").agg(pl.col("next_row").max())["next_row"].sum() <= most_rows,
+            sum(_layout_of(values, layout).values) <= most_rows,
             f"The values that stay keep their rows, and those do not fit --keep {budget.text}. "
             "Start afresh without --previous.",
         )
@@ -209,18 +191,10 @@ class _Day:
     def _carried_on(self, dataset: Dataset, kept: pl.DataFrame, ageing: float) -> Trained:
         ids = dataset.layout.starts[kept["vocabulary"].to_numpy()] + kept["next_row"].to_numpy()
         model = carried_model(self.old_model, dataset.layout, ids, kept["row"].to_numpy())
-        occurrences = dataset.occurrences.copy()
-        occurrences[ids] = kept["occurrences"].to_numpy().round()
-        stopping, _ = next(stratified_parts(dataset.valid, 2, self.trainer.seed))
-        today = replace(dataset, valid=stopping, occurrences=occurrences)
-        return bring_up_to_date(model, today, ids, kept["effect"].to_numpy(), self.trainer, ageing)
+        return bring_up_to_date(model, dataset, ids, kept, self.trainer, ageing)
 
-    def _gate(self, trained: Trained, old: Dataset, new: Dataset, rows: int) -> Record:
+    def _gate(self, before: Outcomes, after: Outcomes, rows: int) -> Record:
         """Two days' models are usually about equal, so only a loss that is clear fails."""
-        before, after = (
-            evaluate(model, next(stratified_parts(dataset.valid, 2, self.trainer.seed))[1], self.trainer.device)
-            for model, dataset in ((self.old_model, old), (trained.model, new))
-        )
         limit = self.selection.max_auc_drop
         verdict = Verdict.of(rows, [(before, after)], DEFAULT_MAX_AUC_DROP if limit is None else limit)
         if verdict.confidence < FALSE_ALARMS:
@@ -230,3 +204,9 @@ class _Day:
             )
         figures = measuring.verdict_figures(verdict) | {"passed": True}
         return figures | {"judged_on": "validation rows", "trials": [figures]}
+
+
+def _layout_of(values: pl.DataFrame, earlier: Layout) -> Layout:
+    """Each vocabulary reaches to its last `next_row` in use."""
+    lengths = dict(values.group_by("field").agg(pl.col("next_row").max()).rows())
+    return replace(earlier, values=tuple(lengths.get(name, 0) for name in earlier.vocabularies))

@@ -18,7 +18,7 @@ from effselect.jobs.settings import Settings, in_folder, picked, versions
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
 from effselect.runs.ledger import day_ledger
-from effselect.runs.record import Record
+from effselect.runs.record import EVIDENCE, Record
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, named_values, scores_table, vocabulary_table
 from effselect.runs.workspace import Workspace, claim
@@ -29,7 +29,7 @@ from effselect.selection.budget import Budget
 from effselect.selection.gate import Gate
 from effselect.selection.options import SelectionOptions
 from effselect.selection.ranking import Ranking
-from effselect.training.loop import Schedule
+from effselect.training.hooks import Schedule
 from effselect.training.trainer import Trained, Trainer
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
         return in_folder(options.get("out"), lambda out: refresh(out, options))
     require("ageing" not in options, "--ageing applies only with --previous.")
     settings, selection = Settings.of(options), picked(SelectionOptions, options)
-    recorded = settings.recorded(**asdict(selection), show_values=options.get("show_values", False))
+    recorded = settings.recorded("select", **asdict(selection), show_values=options.get("show_values", False))
 
     def run_at(out: Path) -> Run:
         inputs = input_files(settings.sources, settings.data)
@@ -72,6 +72,7 @@ class _Choice:
     selected: Trained | None = None
     full: Trained | None = None
     gate: Record | None = None
+    is_fine_tuned: bool = False
 
 
 class _Job:
@@ -87,7 +88,7 @@ class _Job:
         by_count = Ranking.by_count(dataset, self.always_kept, selection.min_per_field)
         self.fewest_rows, self.budget_rows = int(by_count.required.sum()), None
         if selection.keep is not None:
-            self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, settings.model.dim)
+            self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, settings.model.columns)
             by_count.require_room(self.budget_rows)
             if not self.budget_rows:
                 logger.warning("--keep %s rounds down to no value at all.", selection.keep)
@@ -97,7 +98,7 @@ class _Job:
         choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
         dataset, plan, device, stage = self.dataset, choice.plan, self.trainer.device, self.workspace.stage
         figures: Record = {"gate": choice.gate}
-        model, ledger = None, None
+        model, tables = None, {}
         if choice.selected:
             model = choice.selected.model
             with stage("evaluate"):
@@ -108,7 +109,7 @@ class _Job:
                     model = self._refit(choice).model
             with stage("evidence"):
                 terms = loss_terms(model, dataset.train, device, remap=plan.remap(dataset.hashes))
-                ledger = day_ledger(dataset, Evidence.of_day(dataset, terms, plan.kept))
+                tables[EVIDENCE] = day_ledger(dataset, Evidence.of_day(dataset, terms, plan.kept))
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
         selection = Selection(
             dataset=dataset,
@@ -118,7 +119,7 @@ class _Job:
             vocabulary=vocabulary_table(scores),
             figures=figures,
             model=model,
-            ledger=ledger,
+            tables=tables,
         )
         publish(selection, self.settings, self.workspace, dataset.fingerprint)
 
@@ -158,13 +159,13 @@ class _Job:
             "judged_on": gate.judged_on,
             "trials": [measuring.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
         }
-        return _Choice(ranking, ranking.plan(verdict.rows), selected, full, figures)
+        plan = ranking.plan(verdict.rows)
+        return _Choice(ranking, plan, selected, full, figures, gate.final.fine_tunes(plan))
 
     def _refit(self, choice: _Choice) -> Trained:
         """With no rows left to validate on, the epochs and the calibration are those of an earlier training."""
         assert choice.selected is not None
-        is_fine_tuned = choice.selected.history.checks[0].step == 0
-        earlier = choice.full if choice.full and is_fine_tuned else choice.selected
+        earlier = choice.full if choice.full and choice.is_fine_tuned else choice.selected
         smaller = choice.plan.apply(self.dataset)
         everything = smaller.with_training_rows(smaller.train.joined(smaller.valid).joined(smaller.test))
         schedule = Schedule(epochs=earlier.history.best.epoch, early_stopping=False)

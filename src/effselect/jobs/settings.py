@@ -10,7 +10,8 @@ from typing import Any, Self, TypeVar
 
 from effselect.errors import look_up, require
 from effselect.jobs.config import write_config
-from effselect.models.click_model import BACKBONES
+from effselect.jobs.options import options_of
+from effselect.models.backbones import BACKBONES
 from effselect.models.options import ModelOptions
 from effselect.reading.options import Data, DataOptions, as_sources
 from effselect.runs.record import CONFIG, Record
@@ -18,7 +19,7 @@ from effselect.runs.run import Result
 from effselect.scoring.methods import METHODS
 from effselect.scoring.options import ScoringOptions
 from effselect.training.device import Device
-from effselect.training.options import TrainingOptions
+from effselect.training.options import PROFILES, TrainingOptions
 from effselect.training.trainer import Trainer
 
 T = TypeVar("T")
@@ -46,7 +47,9 @@ class Settings:
             options["data"],
             picked(DataOptions, options),
             picked(ModelOptions, options),
-            picked(TrainingOptions, options),
+            picked(
+                TrainingOptions, {**look_up(PROFILES, options.get("profile", "default"), "profile").defaults, **options}
+            ),
             picked(ScoringOptions, options),
             options.get("device", "auto"),
             options.get("precision", "auto"),
@@ -61,15 +64,16 @@ class Settings:
     def trainer(self, folder: Path | None) -> Trainer:
         return Trainer(self.model, self.training, Device.choose(self.device, self.precision), self.data.seed, folder)
 
-    def recorded(self, **own: Any) -> Record:
-        """The options as `run.json` holds them. The data is not among them: its fingerprint stands for it."""
+    def recorded(self, command: str, **own: Any) -> Record:
+        """The command's options as `run.json` holds them. The data is not among them: its fingerprint stands for it."""
         data = {
             field.name: getattr(self.data, field.name)
             for field in fields(self.data)
             if field.name not in ("valid", "test")
         }
         shared = data | asdict(self.model) | asdict(self.training) | asdict(self.scoring)
-        return json.loads(json.dumps(shared | {"device": self.device, "precision": self.precision} | own))
+        given, known = shared | {"device": self.device, "precision": self.precision} | own, options_of(command)
+        return json.loads(json.dumps({name: value for name, value in given.items() if name in known}))
 
     def write_config(self, folder: Path, command: str, recorded: Record) -> None:
         places = {"data": self.sources, "valid": self.data.valid, "test": self.data.test, "out": "."}

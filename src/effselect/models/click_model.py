@@ -1,25 +1,15 @@
 """The embedding table joined to a backbone."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from effselect.dataset import Batch, Dataset, Layout, Plan
-from effselect.errors import look_up
-from effselect.models.dcn import DCN
-from effselect.models.masknet import MaskNet
+from effselect.models.gate import Gate, Moment
 from effselect.models.options import ModelOptions
-from effselect.models.pairs import FieldPairs
+from effselect.models.seeding import seeded
 
-# Each is built from (fields, dim, hidden), and maps [batch, fields, dim] to [batch] logits.
-BACKBONES: dict[str, Callable[[int, int, Sequence[int]], nn.Module]] = {
-    "dcn": DCN,
-    "masknet": MaskNet,
-    "field-pairs": FieldPairs,
-}
-INITIAL_SPREAD = 0.01
+Array = np.ndarray | Tensor
 
 
 class ClickModel(nn.Module):
@@ -32,13 +22,12 @@ class ClickModel(nn.Module):
     def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0) -> None:
         super().__init__()
         self.layout, self.options = layout, options
-        build = look_up(BACKBONES, options.model, "model")
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        self.gate: Gate | None = None
+        with seeded(seed):
             # The backbone comes first, so that tables of any size get the same one from a seed.
-            self.backbone = build(len(layout.fields), options.dim, options.hidden)
-            self.register_buffer("table", torch.empty(layout.table_rows, options.dim).normal_(0, INITIAL_SPREAD))
-
+            self.backbone = options.backbone(len(layout.fields))
+            self.register_buffer("table", torch.empty(layout.table_rows, options.columns))
+            options.initialise(self.table)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
     @property
@@ -46,14 +35,23 @@ class ClickModel(nn.Module):
         return self.table.numel() + sum(weights.numel() for weights in self.parameters())
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.backbone(self.look_up(batch)) * self.calibration[0] + self.calibration[1]
+        return self.logits(gather_rows(self.table, batch.ids), batch) * self.calibration[0] + self.calibration[1]
+
+    def logits(self, rows: Tensor, batch: Batch, moment: Moment | None = None) -> Tensor:
+        """Uncalibrated, from the table's rows for `batch.ids`."""
+        if self.gate is None:
+            return self.backbone(self._pooled(rows, batch))
+        rows = self.gate.on_values(rows, self.tensor(batch.ids), moment)
+        return self.backbone(self.gate.on_fields(self._pooled(rows, batch), moment))
 
     def look_up(self, batch: Batch) -> Tensor:
-        """`[batch, fields, dim]`, with each list's vectors averaged."""
-        vectors = gather_rows(self.table, batch.ids)
+        """`[batch, fields, columns]`, with each list's vectors averaged."""
+        return self._pooled(gather_rows(self.table, batch.ids), batch)
+
+    def _pooled(self, rows: Tensor, batch: Batch) -> Tensor:
         if batch.cells is not None:
-            vectors = sum_by_place(vectors * self.tensor(batch.shares)[:, None], batch.cells, len(batch) * batch.fields)
-        return vectors.view(len(batch), batch.fields, -1)
+            rows = sum_by_place(rows * self.tensor(batch.shares)[:, None], batch.cells, len(batch) * batch.fields)
+        return rows.view(len(batch), batch.fields, -1)
 
     def per_occurrence(self, batch: Batch, gradients: Tensor) -> Tensor:
         """Carry gradients for `look_up`'s result back to `[occurrences, dim]`, in the order of `batch.ids`."""
@@ -72,25 +70,30 @@ class ClickModel(nn.Module):
         )
         return smaller
 
-    def tensor(self, array: np.ndarray | None) -> Tensor:
+    def tensor(self, array: Array | None) -> Tensor:
         """The array on this model's device."""
-        return torch.as_tensor(array, device=self.table.device)
+        return on_device(array, self.table.device)
 
 
-def gather_rows(table: Tensor, ids: np.ndarray) -> Tensor:
+def on_device(array: Array | None, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(array)
+    if device.type == "cuda" and tensor.is_cpu:
+        # A copy from pageable memory would make the host wait for all queued work.
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def gather_rows(table: Tensor, ids: Array) -> Tensor:
     """`table[ids]`."""
-    if not table.is_cpu:
-        return table.index_select(0, torch.as_tensor(ids, device=table.device))
+    if not table.is_cpu or isinstance(ids, Tensor):
+        return table.index_select(0, on_device(ids, table.device))
     # Twice as fast as index_select for rows this short.
     return torch.from_numpy(table.numpy().take(ids, axis=0))
 
 
 def sum_by_place(values: Tensor, places: np.ndarray, count: int) -> Tensor:
     """`[count, dim]`: the sum of the rows of `values` at each place, in a repeatable order."""
-    sums, index = (
-        values.new_zeros(count, values.shape[1]),
-        torch.as_tensor(places, device=values.device).long(),
-    )
+    sums, index = values.new_zeros(count, values.shape[1]), on_device(places, values.device).long()
     if values.is_cpu:
         return sums.scatter_add_(0, index[:, None].expand_as(values), values)
     return sums.index_put_((index,), values, accumulate=True)

@@ -1,4 +1,4 @@
-"""Serial MaskNet (Wang et al., 2021)."""
+"""MaskNet (Wang et al., 2021), serial and parallel."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,10 +6,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from effselect.models.layers import Dense, Head, Rectifier
+from effselect.models.layers import Dense, Head, Rectifier, mlp
 
 # Large, so that a rare value's short vector is not stretched to the length of a well-known one's.
 FIELD_NORM_EPSILON = 0.1
+PARALLEL_BLOCKS = 1
+PARALLEL_WIDTH = 64
 
 
 class FieldNorm(nn.Module):
@@ -50,3 +52,16 @@ class MaskNet(nn.Module):
         for block in self.blocks:
             state = block(x0, state)
         return self.head(state)
+
+
+class ParallelMaskNet(nn.Module):
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        width = fields * dim
+        self.norm = FieldNorm(fields, dim)
+        self.blocks = nn.ModuleList(MaskBlock(width, width, PARALLEL_WIDTH) for _ in range(PARALLEL_BLOCKS))
+        self.deep = mlp(PARALLEL_BLOCKS * PARALLEL_WIDTH, hidden)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        x0, state = vectors.flatten(1), self.norm(vectors).flatten(1)
+        return self.deep(torch.cat([block(x0, state) for block in self.blocks], 1))

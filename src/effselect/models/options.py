@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
-from effselect.errors import require
+from torch import Tensor, nn
+
+from effselect.errors import look_up, require
+from effselect.models.backbones import BACKBONES
 
 MAX_DIM = 256
 MAX_WIDTH = 16_384
 MAX_LAYERS = 32
+INITIAL_SPREAD = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +27,14 @@ class ModelOptions:
             f"--hidden is {','.join(map(str, self.hidden))!r}; give 1 to {MAX_LAYERS} widths "
             f"from 1 to {MAX_WIDTH}, such as 400,400,400.",
         )
+
+    @property
+    def columns(self) -> int:
+        """The table's width."""
+        return self.dim + look_up(BACKBONES, self.model, "model").wide
+
+    def backbone(self, fields: int) -> nn.Module:
+        return look_up(BACKBONES, self.model, "model").build(fields, self.dim, self.hidden)
+
+    def initialise(self, table: Tensor) -> None:
+        table.normal_(0, INITIAL_SPREAD)

@@ -2,7 +2,6 @@
 
 import numba
 import numpy as np
-import torch
 from torch import Tensor
 
 # With more inputs above zero than this, the plain product is faster.
@@ -13,7 +12,7 @@ _TOGETHER = 8
 
 def is_sparse(inputs: Tensor) -> bool:
     sample = inputs[:SAMPLE_ROWS].detach().numpy()
-    return np.count_nonzero(sample) < MAX_DENSITY * sample.size
+    return int(np.count_nonzero(sample)) < MAX_DENSITY * sample.size
 
 
 def sparse_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -41,7 +40,12 @@ def _add_rows(inputs: np.ndarray, by_input: np.ndarray, bias: np.ndarray, output
         # Several rows of weights at once, so that the output is loaded and stored less often.
         for n in range(0, count, _TOGETHER):
             a, b, c, d = by_input[places[n]], by_input[places[n + 1]], by_input[places[n + 2]], by_input[places[n + 3]]
-            e, f, g, h = by_input[places[n + 4]], by_input[places[n + 5]], by_input[places[n + 6]], by_input[places[n + 7]]
+            e, f, g, h = (
+                by_input[places[n + 4]],
+                by_input[places[n + 5]],
+                by_input[places[n + 6]],
+                by_input[places[n + 7]],
+            )
             sa, sb, sc, sd = scales[n], scales[n + 1], scales[n + 2], scales[n + 3]
             se, sf, sg, sh = scales[n + 4], scales[n + 5], scales[n + 6], scales[n + 7]
             for i in range(len(output)):

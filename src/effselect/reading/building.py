@@ -29,8 +29,10 @@ logger = logging.getLogger(__name__)
 class Builder:
     """Guesses roles from the first rows, so that one pass is enough; the training rows have the last word."""
 
-    def __init__(self, sources: Mapping[str, Sequence[Source]], options: DataOptions, frozen: Schema | None) -> None:
-        self._sources, self._options, self._frozen = sources, options, frozen
+    def __init__(
+        self, sources: Mapping[str, Sequence[Source]], options: DataOptions, frozen: Schema | None, min_count: int
+    ) -> None:
+        self._sources, self._options, self._min_count = sources, options, min_count
         self._all = [source for own in sources.values() for source in own]
         self._preset = PRESETS.get(options.preset or "")
         if frozen:
@@ -85,9 +87,7 @@ class Builder:
             for number, rule in enumerate(schema.fields):
                 members[rule.vocabulary].append(number)
             built = pool.map(
-                lambda own: build_vocabulary(
-                    scan.fields[own[0]], [counted[n] for n in own], 0 if self._frozen else options.min_count
-                ),
+                lambda own: build_vocabulary(scan.fields[own[0]], [counted[n] for n in own], self._min_count),
                 members.values(),
             )
             write_dataset(folder, schema, scan, splits, dict(zip(members, built, strict=True)), fingerprint, pool)

@@ -27,21 +27,22 @@ from effselect.reading.writing import ROWS_DIGEST
 logger = logging.getLogger(__name__)
 
 
-def read(data: Data, options: DataOptions, frozen: Schema | None = None) -> Dataset:
+def read(data: Data, options: DataOptions, frozen: Schema | None = None, *, every_value: bool = False) -> Dataset:
     """Split, count and encode `data`. The result is memory-mapped from `dataset.folder`.
 
     That folder also holds `schema.json` and `values.parquet`. It stays while any of the dataset's
     arrays is in use, and for files it stays in the cache afterwards.
 
-    With an earlier run's `frozen` schema, roles and bins are that run's, and every value gets an id:
-    which of them count is for the evidence of all days to say.
+    With an earlier run's `frozen` schema, roles and bins are that run's. With `every_value`,
+    even those that no training row holds get an id.
     """
     inputs = inputs_by_split(data, options)
+    min_count = 0 if every_value else options.min_count
     if all(isinstance(item, Path) for own in inputs.values() for item in own):
-        dataset = _read_files(inputs, options, frozen)
+        dataset = _read_files(inputs, options, frozen, min_count)
     else:
         # Tables are known by what they were encoded to, which spares a pass over them.
-        lease = _build(inputs, options, frozen, "")
+        lease = _build(inputs, options, frozen, min_count, "")
         fingerprint = _digest(folder_digests(lease.folder), _settings(options))
         dataset = replace(_open(lease), fingerprint=fingerprint)
     sizes = (f"{len(split):,}" for split in (dataset.train, dataset.valid, dataset.test))
@@ -61,18 +62,20 @@ def input_files(data: Data, options: DataOptions) -> list[Path]:
     return files_behind(inputs, PRESETS.get(options.preset or ""))
 
 
-def _read_files(inputs: Mapping[str, Sequence[Input]], options: DataOptions, frozen: Schema | None) -> Dataset:
+def _read_files(
+    inputs: Mapping[str, Sequence[Input]], options: DataOptions, frozen: Schema | None, min_count: int
+) -> Dataset:
     files = {split: files_behind(own, PRESETS.get(options.preset or "")) for split, own in inputs.items()}
     states = {path: _state(path) for own in files.values() for path in own}
     # The bytes themselves, since sizes and times can stay the same through a rewrite.
     contents = {split: [(file_digest(path), path.suffix.lower()) for path in own] for split, own in files.items()}
     fingerprint = _digest(contents, _settings(options), frozen and [asdict(rule) for rule in frozen.fields])
-    entry = Entry(_digest(fingerprint, _reader_version()))
+    entry = Entry(_digest(fingerprint, min_count, _reader_version()))
     if entry.is_whole():
         log_roles(Schema.load(entry.folder / "schema.json"))
         logger.info("Reusing the encoded rows in %s.", entry.folder)
     else:
-        built = _build(inputs, options, frozen, fingerprint)
+        built = _build(inputs, options, frozen, min_count, fingerprint)
         try:
             for path, state in states.items():
                 require(_state(path) == state, f"{path} changed while it was read. Try again once it is complete.")
@@ -84,14 +87,14 @@ def _read_files(inputs: Mapping[str, Sequence[Input]], options: DataOptions, fro
 
 
 def _build(
-    inputs: Mapping[str, Sequence[Input]], options: DataOptions, frozen: Schema | None, fingerprint: str
+    inputs: Mapping[str, Sequence[Input]], options: DataOptions, frozen: Schema | None, min_count: int, fingerprint: str
 ) -> Lease:
     preset = PRESETS.get(options.preset or "")
     label = options.label or (preset.labels[0] if preset else None)
     expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
     form = TextFormat(options.encoding, options.separator, expected, label, preset.headerless if preset else {})
     sources = {split: [open_source(item, form, preset, training=True) for item in own] for split, own in inputs.items()}
-    builder = Builder(sources, options, frozen)
+    builder = Builder(sources, options, frozen, min_count)
     lease = scratch()
     try:
         builder.write(lease.folder, fingerprint)

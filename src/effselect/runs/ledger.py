@@ -12,7 +12,7 @@ from effselect.scoring.evidence import Evidence
 KEYS = ["field", "value"]
 MEASURES = [field.name for field in fields(Evidence)]
 # By default, a value seen once is forgotten after two weeks.
-MIN_OCCURRENCES = 0.5
+MIN_OCCURRENCES = 0.75
 
 
 def day_ledger(dataset: Dataset, evidence: Evidence) -> pl.DataFrame:

@@ -1,8 +1,8 @@
 """A stored model, ready to predict."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from contextlib import nullcontext
+from itertools import chain, islice
 
 import numpy as np
 import safetensors.torch
@@ -10,17 +10,21 @@ import safetensors.torch
 from effselect.dataset import Batch, Layout
 from effselect.models.click_model import ClickModel
 from effselect.models.options import ModelOptions
+from effselect.profit.kept import InteractionModel
 from effselect.runs.record import Record
 from effselect.training.device import Device
-from effselect.training.evaluation import batch_logits
+from effselect.training.evaluation import batch_logits, finite
 from effselect.training.metrics import sigmoid
 from effselect.training.workers import Workers
 
 
 class Predictor:
-    def __init__(self, layout: Layout, settings: Record, weights: bytes, device: str, precision: str) -> None:
+    def __init__(self, layout: Layout, record: Record, weights: bytes, device: str, precision: str) -> None:
         self.device = Device.choose(device, precision)
-        options = ModelOptions(model=settings["model"], dim=settings["dim"], hidden=settings["hidden"])
+        if "architecture" in record:
+            options: ModelOptions = InteractionModel(**record["architecture"])
+        else:
+            options = ModelOptions(**{name: record["settings"][name] for name in ("model", "dim", "hidden")})
         self.model = ClickModel(layout, options).to(self.device.place)
         self.model.load_state_dict(safetensors.torch.load(weights))
 
@@ -32,4 +36,4 @@ class Predictor:
             yield from workers.map(self._probabilities, chain(first, waiting))
 
     def _probabilities(self, batch: Batch) -> np.ndarray:
-        return sigmoid(batch_logits(self.model, batch, self.device))
+        return sigmoid(finite(batch_logits(self.model, batch, self.device)))

@@ -25,6 +25,7 @@ from effselect.runs.coverage import Coverage
 from effselect.runs.outputs import write_rows
 from effselect.runs.record import (
     CONFIG,
+    INTERACTIONS,
     MODEL,
     OWN_FILES,
     REPORT,
@@ -59,12 +60,12 @@ class FileOptions(TypedDict, total=False):
 class Result:
     """A folder that a job wrote, checked whole."""
 
-    def __init__(self, path: Place, kind: str) -> None:
+    def __init__(self, path: Place, *kinds: str) -> None:
         self.path = expanded(path).resolve()
         self.record = read_record(self.path)
         """The content of `run.json`."""
         found = self.record["kind"]
-        require(found == kind, f"{self.path} was written by {found}. Name a folder written by {kind}.")
+        require(found in kinds, f"{self.path} was written by {found}. Name a folder written by {' or '.join(kinds)}.")
         self.temporary: tempfile.TemporaryDirectory[str] | None = None
         """Where no `out` was given, the folder lives only as long as this."""
 
@@ -108,7 +109,7 @@ class Run(Result):
     """What predicting needs is read at once, so that replacing the folder later cannot mix two runs."""
 
     def __init__(self, path: Place, *, device: str = "auto", precision: str = "fp32") -> None:
-        super().__init__(path, "select")
+        super().__init__(path, "select", "interactions")
         self.layout = Layout.from_dict(self.record["layout"])
         self.schema = Schema.load(self.path / SCHEMA)
         self.vocabulary = pl.read_parquet(self.path / VOCABULARY, glob=False)
@@ -127,6 +128,18 @@ class Run(Result):
     def scores(self) -> pl.DataFrame:
         """Every candidate: `field`, `value`, `count`, `score`, `kept`."""
         return pl.read_parquet(self.file(SCORES), glob=False)
+
+    @cached_property
+    def interactions(self) -> pl.DataFrame:
+        """Combinations of fields, best first in each order: `order`, `fields`, `weight`, `score`, `kept`."""
+        require(
+            INTERACTIONS in self.record["files"], f"{self.path} was written by select, which ranks no interactions."
+        )
+        return pl.read_parquet(self.file(INTERACTIONS), glob=False)
+
+    @property
+    def split_seed(self) -> int:
+        return self.record.get("split_seed", self.record["settings"]["seed"])
 
     def predict(self, data: Data, **options: Unpack[FileOptions]) -> np.ndarray:
         """The probability of a click for each row of files, a table, or one row as a dict."""
@@ -157,7 +170,7 @@ class Run(Result):
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
         assert self._weights is not None
-        predictor = Predictor(self.layout, self.record["settings"], self._weights, self._device, self._precision)
+        predictor = Predictor(self.layout, self.record, self._weights, self._device, self._precision)
         self._weights = None
         return predictor
 

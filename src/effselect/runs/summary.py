@@ -9,6 +9,8 @@ STAGES = {
     "score": "Scoring",
     "full": "Training the full model",
     "search": "Judging sizes",
+    "interactions": "Searching interactions",
+    "baselines": "Training the fixed backbones",
     "retrain": "Retraining",
     "train": "Training",
     "refit": "Refitting",
@@ -49,6 +51,15 @@ def selection_sentence(record: Record) -> str:
         reason = "" if record["settings"]["keep"] else ", since no smaller table passed the gate"
         return f"{kept}{reason}; the test AUC is {auc:.4f}."
     return f"{kept}, with a test AUC of {auc:.4f} against the full model's {metrics['full']['test']['auc']:.4f}."
+
+
+def interactions_sentence(record: Record) -> str:
+    words = {"2": "pair", "3": "triple", "4": "quadruple"}
+    counts = {order: count for order, count in record["interactions"]["kept"].items() if count and order in words}
+    kept = " and ".join(f"{count:,} {words[order]}{'s' * (count > 1)}" for order, count in counts.items())
+    own, *fixed = record["models"]
+    against = f" against the full {fixed[0]['name']}'s {fixed[0]['auc']:.4f}" if fixed else ""
+    return f"Kept {f'{kept} of fields' if kept else 'no interaction'}, with a test AUC of {own['auc']:.4f}{against}."
 
 
 def comparison_sentence(record: Record) -> str:

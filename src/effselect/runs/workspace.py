@@ -25,7 +25,7 @@ class Workspace:
     """A hidden folder beside `out`, which outlives an interrupted job so that the job can go on."""
 
     def __init__(self, out: Path, kind: str, settings: Record, overwrite: bool) -> None:
-        self._kind = kind
+        self.kind = kind
         self.out, self.settings, self._overwrite = out, settings, overwrite
         self.folder = out.with_name(f".{out.name}.effselect")
         self.stages = self.folder / "stages"
@@ -43,8 +43,8 @@ class Workspace:
         require(resembles_a_run(out), f"--out {out} is not a run, and is never overwritten. Name a new folder.")
         kind = kind_of(out)
         require(
-            kind in (None, self._kind),
-            f"--out {out} was written by {kind}, and {self._kind} never replaces that. Name another folder.",
+            kind in (None, self.kind),
+            f"--out {out} was written by {kind}, and {self.kind} never replaces that. Name another folder.",
         )
         own_files: set[str] = set()
         try:

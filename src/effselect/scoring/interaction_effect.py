@@ -7,7 +7,7 @@ import numpy as np
 from effselect.dataset import Dataset
 from effselect.models.options import ModelOptions
 from effselect.scoring.loss_terms import loss_terms
-from effselect.training.loop import Hooks
+from effselect.training.hooks import Hooks
 from effselect.training.options import TrainingOptions
 from effselect.training.trainer import Trainer
 

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,11 @@ import torch
 
 from effselect.dataset import Dataset
 from effselect.errors import DivergedError, look_up
-from effselect.files import load_tensors, save_tensors
 from effselect.scoring import baselines, paper
 from effselect.scoring.gain import gain
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Method, Scores
+from effselect.stages import Stage
 from effselect.training.trainer import Trainer
 
 
@@ -40,9 +39,9 @@ def score(dataset: Dataset, options: ScoringOptions | None = None, trainer: Trai
     """Score each of the dataset's values with the method that `options` names."""
     options, trainer = options or ScoringOptions(), trainer or Trainer()
     method = look_up(METHODS, options.method, "method")
-    stored = trainer.path(f"{options.method} scores.safetensors")
-    if stored and stored.exists():
-        return _load(stored)
+    stored = trainer.stage(f"{options.method} scores")
+    if found := stored.load():
+        return _load(*found)
     scores = method.score(dataset, trainer, options)
     if (broken := np.flatnonzero(~np.isfinite(scores.values))).size:
         vocabulary = dataset.layout.vocabularies[dataset.layout.vocabulary_of_ids()[broken[0]]]
@@ -50,18 +49,16 @@ def score(dataset: Dataset, options: ScoringOptions | None = None, trainer: Trai
             f"{options.method} gave {len(broken):,} values a score that is not finite, first in {vocabulary!r}: "
             "its model diverged. Lower --learning-rate, or try --precision fp32."
         )
-    if stored:
-        _save(stored, scores)
+    _save(stored, scores)
     return scores
 
 
-def _save(path: Path, scores: Scores) -> None:
+def _save(stage: Stage, scores: Scores) -> None:
     both = [scores, *filter(None, [scores.starved])]
     values = torch.from_numpy(np.stack([each.values for each in both]))
-    save_tensors(path, {"values": values}, json.dumps([each.hashed_share for each in both]))
+    stage.save({"values": values}, json.dumps([each.hashed_share for each in both]))
 
 
-def _load(path: Path) -> Scores:
-    tensors, hashed_shares = load_tensors(path)
+def _load(tensors: dict[str, torch.Tensor], hashed_shares: str) -> Scores:
     scores, *starved = map(Scores, tensors["values"].numpy(), json.loads(hashed_shares))
     return replace(scores, starved=starved[0]) if starved else scores

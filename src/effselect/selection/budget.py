@@ -41,14 +41,14 @@ class Budget:
         )
         return cls(text, share, "share")
 
-    def rows(self, layout: Layout, dim: int) -> int:
+    def rows(self, layout: Layout, columns: int) -> int:
         """How many rows it pays for, besides each vocabulary's OOV row."""
         candidates, vocabularies = sum(layout.values), len(layout.values)
         if self.unit == "share":
             return int(self.amount * candidates)
         if self.unit == "values":
             return min(int(self.amount), candidates)
-        row_bytes = dim * BYTES_PER_WEIGHT
+        row_bytes = columns * BYTES_PER_WEIGHT
         rows = self.amount // row_bytes - vocabularies
         require(
             rows >= 0,

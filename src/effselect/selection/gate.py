@@ -9,13 +9,13 @@ from itertools import islice
 
 import numpy as np
 
-from effselect.dataset import Dataset, Split
+from effselect.dataset import Dataset, Plan, Split
 from effselect.errors import require
 from effselect.selection.ranking import Ranking
 from effselect.selection.search import smallest_passing
 from effselect.selection.verdict import Verdict
 from effselect.training.evaluation import evaluate
-from effselect.training.loop import Schedule
+from effselect.training.hooks import Schedule
 from effselect.training.metrics import Outcomes
 from effselect.training.trainer import Trained, Trainer
 
@@ -51,13 +51,16 @@ class Study:
     def full(self) -> Trained:
         return self.trainer.fit(self.dataset, "full model")
 
+    def fine_tunes(self, plan: Plan) -> bool:
+        return self.may_fine_tune and not any(plan.hashed)
+
     def shrunk(self, rows: int) -> Trained:
         """A model trained anew or, to search quickly on large data, the full one pruned and fine-tuned."""
         if rows == self.dataset.candidates:
             return self.full
         plan = self.ranking.plan(rows)
         smaller, name = plan.apply(self.dataset), f"model of {rows} rows"
-        if not self.may_fine_tune or any(plan.hashed):
+        if not self.fine_tunes(plan):
             return self.trainer.fit(smaller, name)
         return self.trainer.fit(smaller, name, start=self.full.model.pruned(plan, self.dataset), schedule=FINE_TUNING)
 

@@ -15,7 +15,10 @@ from effselect.training.workers import Workers
 
 def batch_logits(model: ClickModel, batch: Batch, device: Device) -> np.ndarray:
     with torch.no_grad(), device.autocast():
-        logits = model(batch).cpu().numpy()
+        return model(batch).cpu().numpy()
+
+
+def finite(logits: np.ndarray) -> np.ndarray:
     if not np.isfinite(logits).all():
         raise DivergedError(
             "Training diverged: the loss is not finite. Lower --learning-rate, or try --precision fp32."
@@ -24,10 +27,8 @@ def batch_logits(model: ClickModel, batch: Batch, device: Device) -> np.ndarray:
 
 
 def split_logits(model: ClickModel, split: Split, device: Device, workers: Workers) -> np.ndarray:
-    parts = workers.map(
-        lambda rows: batch_logits(model, split.batch(rows), device), split.ordered_rows(device.pass_rows)
-    )
-    return np.concatenate(list(parts))
+    parts = workers.map(lambda rows: batch_logits(model, split.batch(rows), device), split.held_rows(device.pass_rows))
+    return finite(split.completed(parts))
 
 
 def evaluate(model: ClickModel, split: Split, device: Device, *, rough: bool = False) -> Outcomes:

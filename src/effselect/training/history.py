@@ -47,12 +47,13 @@ class History:
     def rows_per_second(self) -> float:
         return self.rows / self.seconds
 
-    def has_converged(self, constant_logloss: float) -> bool:
-        """Whether the latest checks gained nothing. `constant_logloss` is that of predicting the base rate."""
+    def has_stalled(self, min_gain: float = 1e-6) -> bool:
+        """Whether the latest checks gained nothing."""
         earlier = self.checks[:-PATIENCE_CHECKS]
-        if not earlier:
-            return False
+        return bool(earlier) and self.best.quality < max(check.quality for check in earlier) + min_gain
+
+    def has_converged(self, constant_logloss: float) -> bool:
+        """The same, once a plateau has had its time. `constant_logloss` is that of predicting the base rate."""
         has_signal = self.best.logloss < (1 - SIGNAL_SHARE) * constant_logloss
-        if self.checks[-1].step < (MIN_STEPS if has_signal else MIN_STEPS_WITHOUT_SIGNAL):
-            return False
-        return self.best.quality < max(check.quality for check in earlier) + MIN_GAIN
+        is_due = self.checks[-1].step >= (MIN_STEPS if has_signal else MIN_STEPS_WITHOUT_SIGNAL)
+        return is_due and self.has_stalled(MIN_GAIN)

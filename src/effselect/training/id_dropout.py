@@ -3,8 +3,12 @@
 It stops a model from memorising them, and trains the OOV row even where no training value falls into it.
 """
 
+from collections.abc import Callable
+
 import numba
 import numpy as np
+import torch
+from torch import Tensor
 
 from effselect.dataset import Dataset
 
@@ -23,6 +27,14 @@ class IdDropout:
         """Replace some of the ids, in place."""
         draws = random.bit_generator.random_raw(len(ids) // 4 + 1).view(np.uint16)
         _replace(ids, draws, self._thresholds, self._oov_of_id)
+
+    def on_device(self, place: torch.device) -> Callable[[Tensor, torch.Generator | None], Tensor]:
+        """The same as a function of ids that lie on a device."""
+        chances = torch.as_tensor(self._thresholds / np.float32(_LEVELS)).to(place)
+        oov_of_id = torch.as_tensor(self._oov_of_id).to(place)
+        return lambda ids, generator: torch.where(
+            torch.rand(ids.shape, generator=generator, device=place) < chances[ids], oov_of_id[ids], ids
+        )
 
 
 @numba.njit(cache=True, nogil=True)

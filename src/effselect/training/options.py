@@ -1,13 +1,42 @@
 """How a model is trained."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from effselect.errors import require
+from effselect.errors import look_up, require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """A training recipe: defaults for options, and what no option sets."""
+
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    table_rate_multiple: float = 25
+    table_epsilon: float = 0.05
+    """Adam's for the table, in units of one row's gradient.
+
+    Being large, it keeps a value seen a few times from moving as far as one with real evidence.
+    """
+    is_plain: bool = False
+    """Xavier's start, one validation per epoch and stopping on it alone; no averaging or calibration."""
+
+
+PROFILES = {
+    "default": Profile(),
+    "paper": Profile(
+        defaults={"batch_size": 10_000, "learning_rate": 1e-3, "epochs": 100, "weight_decay": 0.0, "id_dropout": 0.0},
+        table_rate_multiple=1,
+        table_epsilon=1e-4,
+        is_plain=True,
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions:
+    profile: str = "default"
     batch_size: int | None = None
     """By default it grows with the square root of the number of rows."""
     epochs: int = 40
@@ -20,6 +49,7 @@ class TrainingOptions:
     """A value seen n times is trained as OOV with probability `id_dropout / (id_dropout + n)`."""
 
     def __post_init__(self) -> None:
+        look_up(PROFILES, self.profile, "profile")
         for name in ("batch_size", "epochs", "learning_rate"):
             value = getattr(self, name)
             option = "--" + name.replace("_", "-")

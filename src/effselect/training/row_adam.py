@@ -1,6 +1,6 @@
 """Adam for an embedding table, at a cost that follows the batch and not the table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from effselect.models.click_model import Array, on_device
 from effselect.training.workers import Workers
 
 BETAS = (0.9, 0.999)
@@ -21,7 +22,7 @@ MIN_IDS_TO_SHARE = 30_000
 class RowGradients(NamedTuple):
     """Gradients for looked-up rows. Ids may repeat."""
 
-    ids: np.ndarray  # int32 [occurrences]
+    ids: Array  # int32 [occurrences]
     values: Tensor  # [occurrences, dim]
 
 
@@ -32,6 +33,8 @@ class RowAdam:
         self.table, self.epsilon = table, epsilon
         # Both moments of a row lie together, so that one fetch from memory brings them.
         self.moments = table.new_zeros(len(table), 2, table.shape[1])
+        # A tuple's length is part of its type, so the loops are compiled for this width and unrolled.
+        self._axes = (0,) * table.shape[1]
 
     def step(self, gradients: Sequence[RowGradients], learning_rate: float, number: int, workers: Workers) -> None:
         """Update the rows that have gradients. Steps are numbered from 1."""
@@ -49,31 +52,51 @@ class RowAdam:
     def _dense_sums(self) -> Tensor:
         return torch.zeros_like(self.table)
 
-    def _step_compiled(self, gradients: Sequence[RowGradients], size: float, workers: Workers) -> None:
-        """Each thread owns some rows, and sums their gradients in a compact array with a slot per distinct id."""
-        ids = np.concatenate([part.ids for part in gradients])
-        values = [part.values.contiguous().numpy() for part in gradients]
-        table, moments, slot_of_id = self.table.numpy(), self.moments.numpy(), self._slot_of_id
-        owners = 1 << (workers.count.bit_length() - 1) if len(ids) >= MIN_IDS_TO_SHARE else 1
-        # A tuple's length is part of its type, so the loops are compiled for this width and unrolled.
-        axes = (0,) * table.shape[1]
+    def compacted(self, gradients: Sequence[RowGradients]) -> RowGradients:
+        """The parts as one. On the processor each id's are summed; on a GPU, counting the ids would mean a wait."""
+        if not self.table.is_cpu:
+            return self._joined(gradients)
+        ids, sums = self._summer(gradients, 1)(0)
+        return RowGradients(ids.view(np.int32), torch.from_numpy(sums))
 
-        def update(owner: int) -> None:
+    def _joined(self, gradients: Sequence[RowGradients]) -> RowGradients:
+        ids = [
+            self.table.new_empty(0, dtype=torch.int32),
+            *(on_device(part.ids, self.table.device) for part in gradients),
+        ]
+        return RowGradients(torch.cat(ids), torch.cat([self.table[:0], *(part.values for part in gradients)]))
+
+    def _summer(self, gradients: Sequence[RowGradients], owners: int) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
+        """Gives an owner its distinct ids, and their summed gradients in a compact array."""
+        ids = np.concatenate([np.empty(0, np.int32), *(np.asarray(part.ids) for part in gradients)])
+        values, slot_of_id = [part.values.contiguous().numpy() for part in gradients], self._slot_of_id
+
+        def sums_of(owner: int) -> tuple[np.ndarray, np.ndarray]:
             places, slots, distinct = _assign_slots(ids, owner, owners, slot_of_id)
-            sums = np.zeros((len(distinct), len(axes)), np.float32)
+            sums = np.zeros((len(distinct), len(self._axes)), np.float32)
             start = done = 0
             for part in values:
-                done = _add_to_slots(part, start, places, slots, done, sums, axes)
+                done = _add_to_slots(part, start, places, slots, done, sums, self._axes)
                 start += len(part)
-            _update_rows(table, moments, distinct, sums, size, self.epsilon, axes)
+            return distinct, sums
 
-        workers.run(update, range(owners))
+        return sums_of
+
+    def _step_compiled(self, gradients: Sequence[RowGradients], size: float, workers: Workers) -> None:
+        """Each thread owns some rows."""
+        is_large = sum(len(part.ids) for part in gradients) >= MIN_IDS_TO_SHARE
+        owners = 1 << (workers.count.bit_length() - 1) if is_large else 1
+        table, moments, sums_of = self.table.numpy(), self.moments.numpy(), self._summer(gradients, owners)
+        workers.run(
+            lambda owner: _update_rows(table, moments, *sums_of(owner), size, self.epsilon, self._axes), range(owners)
+        )
 
     def _step_with_tensors(self, gradients: Sequence[RowGradients], size: float) -> None:
         """A repeated id writes the same result again, so the host never waits for a count of distinct ids."""
-        ids = torch.as_tensor(np.concatenate([part.ids for part in gradients]), device=self.table.device).long()
+        joined = self._joined(gradients)
+        ids = torch.as_tensor(joined.ids).long()
         # Unlike index_add_, this is deterministic on CUDA.
-        self._dense_sums.index_put_((ids,), torch.cat([part.values for part in gradients]), accumulate=True)
+        self._dense_sums.index_put_((ids,), joined.values, accumulate=True)
         sums, touched = self._dense_sums[ids], self.moments[ids]
         first = touched[:, 0].lerp_(sums, 1 - BETAS[0])
         second = touched[:, 1].lerp_(sums.square(), 1 - BETAS[1])

@@ -1,18 +1,23 @@
 """One way to build and train models, shared by everything that is compared."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from effselect.dataset import Dataset
-from effselect.files import load_tensors, save_tensors
+from effselect.dataset import Dataset, Layout
 from effselect.models.click_model import ClickModel
+from effselect.models.gate import Gate
 from effselect.models.options import ModelOptions
+from effselect.models.seeding import seeded, start_as_xavier
+from effselect.stages import Stage
 from effselect.training.device import Device
 from effselect.training.history import History
-from effselect.training.loop import Hooks, Schedule, train
-from effselect.training.options import TrainingOptions
+from effselect.training.hooks import Hooks, Schedule
+from effselect.training.loop import train
+from effselect.training.options import PROFILES, TrainingOptions
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,16 @@ class Trainer:
         """A trainer whose names do not meet this one's."""
         return replace(self, folder=self.folder and self.folder / name)
 
+    def build(self, layout: Layout, gate: Callable[[], Gate] | None = None) -> ClickModel:
+        """A new model on the device, with seeded weights."""
+        model = ClickModel(layout, self.model, self.seed)
+        if PROFILES[self.options.profile].is_plain:
+            start_as_xavier(model, self.seed)
+        if gate:
+            with seeded(self.seed):
+                model.gate = gate()
+        return model.to(self.device.place)
+
     def fit(
         self,
         dataset: Dataset,
@@ -44,36 +59,39 @@ class Trainer:
         hooks: Hooks | None = None,
     ) -> Trained:
         """Train a new model, or `start` in place. `name` labels the progress bar and the stored files."""
-        model = (start or ClickModel(dataset.layout, self.model, self.seed)).to(self.device.place)
-        finished, checkpoint = self.path(f"{name}.safetensors"), self.path(f"{name}, last epoch.safetensors")
-        if finished and finished.exists():
-            weights, history_text = load_tensors(finished)
-            model.load_state_dict(weights)
-            return Trained(model, History.from_dict(json.loads(history_text)))
+        model = start.to(self.device.place) if start else self.build(dataset.layout)
+        finished, checkpoint = self.stage(name), self.stage(f"{name}, last epoch")
+        if stored := finished.load():
+            model.load_state_dict(stored[0])
+            return Trained(model, History.from_dict(json.loads(stored[1])))
         history = train(
             model,
             dataset,
             self.options,
             self.device,
             seed=self.seed,
-            schedule=schedule,
-            hooks=hooks,
+            schedule=schedule or Schedule(),
+            hooks=hooks or Hooks(),
             checkpoint=checkpoint,
             description=f"Training the {name}",
         )
-        if finished and checkpoint:
-            save_tensors(finished, model.state_dict(), json.dumps(asdict(history)))
-            checkpoint.unlink(missing_ok=True)
+        finished.save(model.state_dict(), json.dumps(asdict(history)))
+        checkpoint.remove()
         return Trained(model, history)
 
-    def forget(self, name: str) -> None:
-        """Remove a finished training's stored weights."""
-        if finished := self.path(f"{name}.safetensors"):
-            finished.unlink(missing_ok=True)
+    def fit_for(
+        self, epochs: float, dataset: Dataset, name: str, model: ClickModel, hooks: Hooks | None = None
+    ) -> Trained:
+        """Train for a fixed time, as a search or an annealing needs. Validation rows stop nothing."""
+        trainer = replace(self, options=replace(self.options, epochs=math.ceil(epochs)))
+        schedule = Schedule(epochs=epochs, early_stopping=False)
+        return trainer.fit(dataset, name, start=model, schedule=schedule, hooks=hooks)
 
-    def path(self, name: str) -> Path | None:
-        """Where to keep a stage's result, if anywhere."""
-        if self.folder is None:
-            return None
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return self.folder / name
+    def epochs_for(self, steps: int, dataset: Dataset) -> int:
+        """The whole epochs that hold this many steps, within `--epochs`."""
+        rows = len(dataset.train)
+        return min(math.ceil(steps / math.ceil(rows / self.options.batch_size_for(rows))), self.options.epochs)
+
+    def stage(self, name: str) -> Stage:
+        """Where a result is kept, if anywhere."""
+        return Stage(self.folder and self.folder / f"{name}.safetensors")

@@ -56,6 +56,14 @@ def series(name: str, colour: str, points: Sequence[Sequence[float | None]], mod
     return trace | ({"error_y": {"array": margins[0], "color": colour, "thickness": 1.2}} if margins else {})
 
 
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def axis(title: str, **more: Any) -> Chart:
+    return {"title": {"text": title}} | more
+
+
 def level(name: str, ends: tuple[tuple[float, float], tuple[float, float]], dash: str) -> Chart:
     return series(name, GREY, ends, "lines") | {"line": {"color": GREY, "dash": dash, "width": 1}}
 
@@ -67,20 +75,20 @@ def size_chart(traces: Sequence[Chart], measure: str) -> Chart:
         "dtick": "D2",
         "tickformat": "~s",
     }
-    return _chart(traces, size_axis, {"title": {"text": measure}, "tickformat": ".3f"})
+    return chart(traces, size_axis, {"title": {"text": measure}, "tickformat": ".3f"})
 
 
 def calibration_chart(curves: dict[str, Sequence[Sequence[float]]]) -> Chart:
     top = max(max(point) for curve in curves.values() for point in curve)
-    traces = [series(name, COLOURS[n % len(COLOURS)], curve) for n, (name, curve) in enumerate(curves.items())]
-    return _chart(
+    traces = [series(name, colour(n), curve) for n, (name, curve) in enumerate(curves.items())]
+    return chart(
         [*traces, level("ideal", ((0, 0), (top, top)), "dot")],
         {"title": {"text": "Predicted rate, by tenth of the test rows"}},
         {"title": {"text": "Observed rate"}},
     )
 
 
-def _chart(traces: Sequence[Chart], x_axis: Chart, y_axis: Chart) -> Chart:
+def chart(traces: Sequence[Chart], x_axis: Chart, y_axis: Chart) -> Chart:
     layout = {
         "xaxis": x_axis | {"zeroline": False},
         "yaxis": y_axis | {"zeroline": False, "automargin": True},

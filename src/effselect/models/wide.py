@@ -1,0 +1,35 @@
+"""Wide & Deep (Cheng et al., 2016) and DeepFM (Guo et al., 2017).
+
+Their wide table is one more column of the deep one, so one look-up and one pruning serve both.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from effselect.models.layers import mlp
+
+
+def deep_and_wide(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """The embeddings, `[batch, fields, dim]`, and the wide weights, `[batch, fields]`."""
+    deep, wide = vectors.split([vectors.shape[2] - 1, 1], 2)
+    return deep, wide.squeeze(2)
+
+
+class WideAndDeep(nn.Module):
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.deep = mlp(fields * dim, hidden)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        deep, wide = deep_and_wide(vectors)
+        return wide.sum(1) + self.of_embeddings(deep.contiguous())
+
+    def of_embeddings(self, deep: Tensor) -> Tensor:
+        return self.deep(deep.flatten(1))
+
+
+class DeepFM(WideAndDeep):
+    def of_embeddings(self, deep: Tensor) -> Tensor:
+        pairs = (deep.sum(1).square().sum(1) - deep.flatten(1).square().sum(1)) / 2
+        return pairs + super().of_embeddings(deep)

@@ -1,0 +1,82 @@
+"""Retraining on the best combinations, with their number chosen on validation rows."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from effselect.dataset import Dataset
+from effselect.profit.kept import InteractionModel
+from effselect.profit.options import InteractionOptions
+from effselect.profit.ranking import Ranked
+from effselect.profit.search import base_logit
+from effselect.training.evaluation import evaluate
+from effselect.training.history import Check
+from effselect.training.metrics import Outcomes, logloss_rise
+from effselect.training.trainer import Trained, Trainer
+
+logger = logging.getLogger(__name__)
+
+COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
+PATIENCE = 3
+# More terms must lower the logloss by this many standard errors, and by this share of it.
+MIN_ERRORS = 1.0
+MIN_GAIN = 2e-4
+# Nothing else restrains a product of embeddings, so it needs more than a backbone on large data does.
+MIN_WEIGHT_DECAY = 1.2
+
+
+@dataclass(frozen=True)
+class Retrained:
+    counts: tuple[int, ...]
+    """For each order from 2."""
+    trained: Trained
+    outcomes: Outcomes
+
+    def beats(self, other: "Retrained") -> bool:
+        gain = logloss_rise(self.outcomes, other.outcomes)
+        return gain.value > max(MIN_ERRORS * gain.error, MIN_GAIN * other.outcomes.logloss())
+
+
+def retrain(dataset: Dataset, kept: Sequence[Ranked], trainer: Trainer, options: InteractionOptions) -> Retrained:
+    """From a new start. `kept` has an entry for each order from 2."""
+    weights = [own.weights / max(np.abs(own.weights).max(initial=0), 1e-300) for own in kept]
+    model = InteractionModel(
+        dim=trainer.model.dim,
+        sets=[members for own in kept for members in own.sets.tolist()],
+        weights=[weight for own in weights for weight in own.tolist()],
+        bias=base_logit(dataset),
+        linear=options.count(1) != 0,
+        output=options.output,
+    )
+    counts = tuple(map(len, kept))
+    if trainer.options.weight_decay is None:
+        decay = max(trainer.options.weight_decay_for(len(dataset.train)), MIN_WEIGHT_DECAY)
+        trainer = replace(trainer, options=replace(trainer.options, weight_decay=decay))
+    trained = replace(trainer, model=model).fit(dataset, f"model of {'+'.join(map(str, counts)) or 0} interactions")
+    return Retrained(counts, trained, evaluate(trained.model, dataset.valid, trainer.device))
+
+
+def choose(
+    dataset: Dataset, ranked: Sequence[Ranked], trainer: Trainer, options: InteractionOptions
+) -> tuple[Retrained, dict[tuple[int, ...], Check]]:
+    """Order by order, double the number kept while that pays. Also how each choice that was tried did."""
+    trials = {}
+
+    def tried(counts: Sequence[int]) -> Retrained:
+        result = retrain(dataset, [own.take(slice(n)) for own, n in zip(ranked, counts, strict=True)], trainer, options)
+        trials[result.counts] = check = result.trained.history.best
+        logger.info("With %s interactions, the validation AUC is %.4f.", " + ".join(map(str, result.counts)), check.auc)
+        return result
+
+    fixed = [options.count(order) for order in range(2, len(ranked) + 2)]
+    best = tried([count or 0 for count in fixed])
+    for place in (place for place, count in enumerate(fixed) if count is None):
+        misses = 0
+        for count in dict.fromkeys(min(count, len(ranked[place])) for count in COUNTS):
+            larger = tried([*best.counts[:place], count, *best.counts[place + 1 :]])
+            best, misses = (larger, 0) if larger.beats(best) else (best, misses + 1)
+            if misses == PATIENCE:
+                break
+    return best, trials

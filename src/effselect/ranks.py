@@ -1,0 +1,133 @@
+"""The processes that share one job under torchrun. Outside `joined`, there is one, and nothing is exchanged.
+
+Every rank runs the same code on its own rows, and calls these functions in the same order.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from effselect.errors import EffselectError, RankError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+
+_own, _count = 0, 1
+
+
+def own() -> int:
+    return _own
+
+
+def count() -> int:
+    return _count
+
+
+def is_first() -> bool:
+    return _own == 0
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Share the jobs in this block with the other processes that torchrun started, if there are any."""
+    global _own, _count
+    if _count > 1 or int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        yield
+        return
+    import torch
+    from torch import distributed
+
+    is_ours = not distributed.is_initialized()
+    if is_ours:
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        with _exchanging():
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    _own, _count = distributed.get_rank(), distributed.get_world_size()
+    try:
+        yield
+    finally:
+        _own, _count = 0, 1
+        if is_ours:
+            distributed.destroy_process_group()
+
+
+def summed(array: np.ndarray) -> np.ndarray:
+    """The sum of every rank's array."""
+    if _count == 1:
+        return array
+    import torch
+
+    return add_up(torch.from_numpy(np.array(array, order="C"))).numpy()
+
+
+def add_up(tensor: "Tensor") -> "Tensor":
+    """The same for a tensor, in place."""
+    with _exchanging() as distributed:
+        distributed.all_reduce(tensor)
+    return tensor
+
+
+def stacked(tensor: "Tensor") -> list["Tensor"]:
+    """Every rank's tensor. They have one shape."""
+    parts = list(tensor.new_empty(_count, *tensor.shape))
+    with _exchanging() as distributed:
+        distributed.all_gather(parts, tensor)
+    return parts
+
+
+def gathered(item: T) -> list[T]:
+    """Every rank's item."""
+    items = [item] * _count
+    if _count > 1:
+        with _exchanging() as distributed:
+            distributed.all_gather_object(items, item)
+    return items
+
+
+def on_each(work: Callable[[], T]) -> T:
+    """This rank's result. If any rank refuses its input or runs out of disk, all raise the first such error."""
+    if _count == 1:
+        return work()
+    result, failure = _attempt(work)
+    if failure := next(filter(None, gathered(failure)), None):
+        raise failure
+    return result
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """The first rank does the work, and all get its result or its error."""
+    if _count == 1:
+        return work()
+    outcome = [_attempt(work) if is_first() else (None, None)]
+    with _exchanging() as distributed:
+        distributed.broadcast_object_list(outcome)
+    result, failure = outcome[0]
+    if failure:
+        raise failure
+    return result  # type: ignore[return-value]
+
+
+def _attempt(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    try:
+        return work(), None
+    except (EffselectError, OSError) as error:
+        return None, error
+
+
+@contextmanager
+def _exchanging() -> Iterator[Any]:
+    from torch import distributed
+
+    try:
+        yield distributed
+    except RuntimeError as error:  # which is all that gloo raises for a closed connection
+        raise RankError(
+            f"Rank {os.environ['RANK']} lost contact with another rank, which was killed or has failed: see its "
+            "output. Nothing was replaced; the same command goes on from the last finished stage or epoch."
+        ) from error

@@ -1,0 +1,106 @@
+"""Where a training's batches come from: the host's memory maps, or a copy that stays on the device."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from effselect import ranks
+from effselect.dataset import Batch, Split
+from effselect.models.click_model import Array, on_device
+from effselect.training.id_dropout import IdDropout
+
+# The rest of the free memory is for activations, and for the table's gradient sums.
+RESIDENT_SHARE = 0.5
+COPIED_ROWS = 1 << 18
+
+
+class Examples(NamedTuple):
+    batch: Batch
+    labels: Tensor
+    weights: Tensor | None
+    offsets: Tensor | None
+
+
+class Rows(NamedTuple):
+    """What a feed draws from."""
+
+    split: Split
+    targets: np.ndarray
+    offsets: np.ndarray | None
+    dropout: IdDropout | None = None
+
+
+class Feed(Protocol):
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
+        """For each step, this rank's rows."""
+        ...
+
+    def examples(self, rows: Any, random: np.random.Generator) -> Examples:
+        """Some of one step's rows."""
+        ...
+
+
+def feed_of(rows: Rows, place: torch.device) -> Feed:
+    """All ranks choose alike, since the two feeds draw from the shared generator differently."""
+    fits = all(ranks.gathered(stays_on_device(rows.split, place)))
+    return (ResidentFeed if fits else HostFeed)(rows, place)
+
+
+def stays_on_device(split: Split, place: torch.device) -> bool:
+    """Lists stay on the host, which would otherwise wait for each batch's length."""
+    if place.type != "cuda" or len(split.layout.list_fields):
+        return False
+    rows = len(split) if split.held is None else int(split.held.sum())
+    # A row's ids; its label, weight and offset; and its place in a shuffle, with the sort's scratch.
+    return rows * (4 * len(split.layout.fields) + 12 + 32) < RESIDENT_SHARE * torch.cuda.mem_get_info(place)[0]
+
+
+class HostFeed:
+    def __init__(self, rows: Rows, place: torch.device) -> None:
+        split, targets, offsets, dropout = rows
+        self._split, self._dropout, self._place = split, dropout, place
+        self._per_row = (targets, split.weights, offsets)
+
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
+        return map(self._split.held_among, self._split.shuffled_rows(size, random))
+
+    def examples(self, rows: np.ndarray, random: np.random.Generator) -> Examples:
+        batch = self._split.batch(rows)
+        if self._dropout:
+            self._dropout.apply(batch.ids, random)
+        per_row: list[Any] = [None if own is None else on_device(own[rows], self._place) for own in self._per_row]
+        return Examples(batch, *per_row)
+
+
+class ResidentFeed:
+    """Shuffling, gathering and id dropout happen on the device, so a step copies nothing to it."""
+
+    def __init__(self, rows: Rows, place: torch.device) -> None:
+        split, targets, offsets, dropout = rows
+        self._all_rows, held = len(split), slice(None) if split.held is None else split.held
+        self._per_row = [
+            None if own is None else on_device(np.array(own[held]), place) for own in (targets, split.weights, offsets)
+        ]
+        self._ids = torch.empty(len(split.labels[held]), len(split.layout.fields), dtype=torch.int32, device=place)
+        done = 0
+        for batch in split.batches(COPIED_ROWS):
+            self._ids[done : done + len(batch)] = on_device(batch.single_ids(batch.fields), place)
+            done += len(batch)
+        self._drop = dropout.on_device(place) if dropout else None
+        self._generator = None if place.type == "meta" else torch.Generator(place)
+
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
+        if self._generator:
+            self._generator.manual_seed(int(random.integers(2**62)) + ranks.own())
+        order = torch.randperm(len(self._ids), generator=self._generator, device=self._ids.device)
+        return iter(order.tensor_split(-(-self._all_rows // size)))
+
+    def examples(self, rows: Any, random: np.random.Generator) -> Examples:
+        ids: Any = self._ids[rows].view(-1)
+        if self._drop:
+            ids = self._drop(ids, self._generator)
+        per_row: list[Any] = [None if own is None else own[rows] for own in self._per_row]
+        return Examples(Batch(rows, self._ids.shape[1], ids), *per_row)
