@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from effselect.jobs.export import export
     from effselect.jobs.interactions import interactions
     from effselect.jobs.select import select
+    from effselect.jobs.study import study
     from effselect.runs.diff import diff
     from effselect.runs.run import Comparison, Run, load
 
@@ -34,6 +35,7 @@ __all__ = [
     "score_model",
     "select",
     "shrink",
+    "study",
     "table_bytes",
 ]
 
@@ -53,6 +55,7 @@ _HOMES = {
     "load": "runs.run",
     "compare": "jobs.compare",
     "interactions": "jobs.interactions",
+    "study": "jobs.study",
     "select": "jobs.select",
 }
 

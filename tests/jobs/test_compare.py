@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
-from planted import QUICK, clicks
+from planted import QUICK, clicks, main_effects, quick_trainer
 from polars.testing import assert_frame_equal
 from scipy import stats
 
@@ -99,4 +101,53 @@ def test_it_resumes_where_it_stopped(comparison, monkeypatch, trainings, tmp_pat
             effselect.compare(ROWS, out=tmp_path / "out", **GRID)
     resumed = effselect.compare(ROWS, out=tmp_path / "out", **GRID)
     assert len(trainings) == 3 * 4
-    assert_frame_equal(resumed.results.drop("seconds"), comparison.results.drop("seconds"))
+    assert_frame_equal(
+        resumed.results.drop("seconds", "scoring_seconds"), comparison.results.drop("seconds", "scoring_seconds")
+    )
+
+
+def test_each_kind_of_method_reports_its_true_size_and_time():
+    grid = {"methods": "rfe,rfe:field-rule=fit,adafs,effselect,effselect-zero", "keep": "10%", "models": "deepfm"}
+    results = effselect.compare(ROWS, seeds=1, **QUICK | grid).results
+    full, by_paper, fitting, adafs, first, second = results.rows(named=True)
+    assert by_paper["values"] > full["values"] / 10 >= fitting["values"] == 10
+    assert full["parameters"] - by_paper["parameters"] == 9 * (full["values"] - by_paper["values"])
+    assert adafs["values"] == full["values"]
+    assert adafs["parameters"] > full["parameters"]
+    assert all(own["seconds"] > own["scoring_seconds"] > 0 for own in (first, second))
+
+
+def test_a_training_that_is_used_again_is_charged_again(tmp_path):
+    own, dataset = replace(quick_trainer(epochs=1), folder=tmp_path), main_effects()[0]
+    seconds = own.fit(dataset).history.all_seconds
+    own.fit(dataset)
+    assert own.reused_seconds == [seconds]
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("effselect:pionts=3", "Did you mean 'points'"),
+        ("effselect:points=x", "'x' is no integer"),
+        ("full:points=1", "no method"),
+    ],
+)
+def test_a_bad_variant_is_refused(method, message):
+    with pytest.raises(effselect.InputError, match=message):
+        effselect.compare(ROWS, methods=method, keep="10%", **QUICK)
+
+
+def test_select_refuses_a_method_without_a_vocabulary():
+    with pytest.raises(effselect.InputError, match="Use it in compare"):
+        effselect.select(ROWS, method="adafs", **QUICK)
+
+
+@pytest.mark.parametrize("method", ["optfs", "pfi"])
+def test_the_gate_judges_methods_with_weights_or_whole_fields(method):
+    run = effselect.select(ROWS, method=method, max_auc_drop=0.05, model="wide-deep", **QUICK)
+    assert run.record["values"]["kept"] <= run.record["gate"]["rows"] < run.record["values"]["candidates"]
+
+
+def test_a_budget_in_bytes_counts_the_wide_table():
+    run = effselect.select(ROWS, keep="3600B", model="deepfm", method="frequency", **QUICK)
+    assert run.predictor.model.table.nbytes == run.record["bytes"]["selected"]["table"] == 3600

@@ -90,3 +90,11 @@ def test_the_product_for_sparse_inputs_equals_the_plain_one(seed, width, density
     torch.manual_seed(seed)
     layer, inputs = torch.nn.Linear(width, 19), torch.randn(7, width) * (torch.rand(7, width) < density)
     torch.testing.assert_close(sparse_linear(inputs, layer.weight, layer.bias), layer(inputs))
+
+
+def test_deepfm_equals_a_loop_over_pairs():
+    torch.manual_seed(0)
+    model, vectors = BACKBONES["deepfm"].build(4, 3, [5]), torch.randn(6, 4, 4, requires_grad=True)
+    deep = vectors[:, :, :3]
+    pairs = sum((deep[:, f] * deep[:, g]).sum(1) for g in range(4) for f in range(g))
+    assert_same_function(model(vectors), vectors[:, :, 3].sum(1) + pairs + model.deep(deep.flatten(1)), [vectors])

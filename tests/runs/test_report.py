@@ -6,6 +6,7 @@ from planted import QUICK, clicks
 from playwright.sync_api import sync_playwright
 
 import effselect
+from effselect.jobs.study_files import READY
 
 ATTACK = "</script><img src=x onerror=alert(1)>"
 ROWS = clicks().with_columns(site=ATTACK + pl.col("site")).rename({"noise": f"{ATTACK} field"})
@@ -66,3 +67,21 @@ def test_too_few_positives_are_pointed_out():
     rare = clicks(10_000).with_columns(click=pl.int_range(pl.len()) % 200 == 0)
     run = effselect.select(rare, keep="10%", method="frequency", **QUICK)
     assert "only 5 positives: too few to tell methods apart" in run.report.read_text(encoding="utf-8")
+
+
+def test_the_interactions_report_names_fields_as_text(visit):
+    page = visit(effselect.interactions(ROWS, top=2, search_epochs=1, **QUICK))
+    assert f"{ATTACK} field" in page.inner_text("#ranked")
+    assert page.locator("#heat td").count() == 9
+    assert page.locator("#curves .legendtext").all_text_contents() == ["interactions", "dcn", "deepfm"]
+    assert page.locator("#priority .point").count() == 3
+
+
+def test_every_ready_study_draws_its_table_or_figure(visit):
+    rows = ROWS[:800].rename({"item": "<b>item</b>"})
+    page = visit(effselect.study(rows, seeds=1, models="dcn", **QUICK | {"epochs": 1}))
+    sections = page.locator(".study").all()
+    assert len(sections) == len(READY)
+    assert all(section.locator("details[open] td, .point").count() for section in sections)
+    assert all(chart.locator(".point, .js-line").count() for chart in page.locator(".chart").all())
+    assert "<b>item</b>" in page.locator(".legendtext").all_text_contents()

@@ -36,13 +36,13 @@ DATASET, _ = main_effects(400, (12, 5, 2), (0, 0, 0))
     ],
 )
 def test_budgets(keep, rows):
-    assert Budget.parse(keep).rows(LAYOUT, dim=8) == rows
+    assert Budget.parse(keep).rows(LAYOUT, columns=8) == rows
 
 
 @pytest.mark.parametrize("keep", ["", "0", "0%", "-1", "101%", "1.5", "5,000", "ten", "10k", "nan", "63B"])
 def test_impossible_budgets_are_refused(keep):
     with pytest.raises(InputError, match="--keep"):
-        Budget.parse(keep).rows(LAYOUT, dim=8)
+        Budget.parse(keep).rows(LAYOUT, columns=8)
 
 
 @given(st.integers(0, 1000), st.integers(0, 19))

@@ -13,9 +13,10 @@ from effselect.training import stepping
 from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
 from effselect.training.gradients import total
-from effselect.training.hooks import Hooks, Schedule
+from effselect.training.hooks import Hooks, Schedule, ValidationSteps
 from effselect.training.id_dropout import IdDropout
 from effselect.training.metrics import sigmoid
+from effselect.training.options import PROFILES
 
 PLACES = [("cpu", "fp32"), ("cpu", "bf16")] + [("cuda", "auto")] * torch.cuda.is_available()
 
@@ -138,3 +139,31 @@ def test_bf16_is_never_emulated_by_default(monkeypatch, capabilities, bf16):
 def test_an_absent_device_is_refused(name):
     with pytest.raises(InputError, match="--device"):
         Device.choose(name)
+
+
+def test_weights_that_step_on_validation_rows_see_no_others():
+    dataset = from_codes(np.zeros((5000, 1), int), (np.arange(5000) % 10 == 0) ^ (np.arange(5000) >= 4000))
+    trainer = quick_trainer(epochs=1)
+    model = trainer.build(dataset.layout)
+    bias = model.backbone.deep[-1].bias
+    before = bias.item()
+    trainer.fit_for(1, dataset, "model", model, Hooks(validation_steps=ValidationSteps([bias], 0.05)))
+    assert bias.item() > before + 0.3
+
+
+def test_the_papers_profile_is_plain_adam_from_xaviers_start():
+    dataset, _ = main_effects(2000)
+    trainer = quick_trainer(**PROFILES["paper"].defaults | {"profile": "paper", "epochs": 3})
+    plain, batch = trainer.build(dataset.layout), whole(dataset.train)
+    assert plain.table.std() == pytest.approx((2 / (21 + 8)) ** 0.5, rel=0.15)
+    table, labels = plain.table.requires_grad_(), torch.tensor(dataset.train.labels).float()
+    adam = torch.optim.Adam([table, *plain.parameters()], 1e-3)
+    for _ in range(3):
+        adam.zero_grad()
+        logits = plain.backbone(table[batch.ids].view(len(batch), 2, -1))
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
+        adam.step()
+    trained = trainer.fit(dataset)
+    assert [check.epoch for check in trained.history.checks] == [1, 2, 3]
+    for own, expected in zip(trained.model.state_dict().values(), plain.state_dict().values(), strict=True):
+        assert (own - expected).abs().mean() < 2e-5  # of 3e-3 moved; SparseAdam places its epsilon differently

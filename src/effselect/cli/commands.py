@@ -83,6 +83,18 @@ def compare(data: Data = None, config: Config = None, *, options: Options) -> No
 
 @app.command()
 @with_flags
+def study(data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Repeat the tables and figures of the EffSelect paper on your data."""
+    from effselect.cli import display
+
+    options = _completed("study", options, config, data=data or None)
+    with display.live():
+        comparison = effselect.study(**options)
+    display.print_comparison(comparison)
+
+
+@app.command()
+@with_flags
 def interactions(data: Data = None, config: Config = None, *, options: Options) -> None:
     """Find the combinations of fields that matter, and train a small model on those alone."""
     from effselect.cli import display

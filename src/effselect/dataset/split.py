@@ -146,6 +146,13 @@ class Split:
     def groups(self) -> np.ndarray | None:
         return self._row_attribute("groups")
 
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self), np.float32) if self.weights is None else self.weights
+
+    def spread_rows(self, most: int) -> np.ndarray:
+        """Up to this many rows, evenly spaced."""
+        return np.arange(0, len(self), -(-len(self) // most))
+
     def batches(self, size: int) -> Iterator[Batch]:
         """This rank's rows, in order."""
         return map(self.batch, self.held_rows(size))

@@ -80,7 +80,7 @@ def _set_effects(model: ClickModel, dataset: Dataset, ids: np.ndarray, effects: 
 
 def _mean_gradients(model: ClickModel, dataset: Dataset) -> torch.Tensor:
     """`[vocabularies, dim]`, averaged over the fields that share one."""
-    batch = dataset.train.fetched(np.arange(0, len(dataset.train), -(-len(dataset.train) // GRADIENT_SAMPLE_ROWS)))
+    batch = dataset.train.fetched(dataset.train.spread_rows(GRADIENT_SAMPLE_ROWS))
     vectors = model.look_up(batch).requires_grad_()
     (gradients,) = torch.autograd.grad(model.backbone(vectors).mean() * model.calibration[0], vectors)
     layout = model.layout

@@ -8,11 +8,11 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from effselect.jobs.grid import FULL
 from effselect.runs.record import Record
 from effselect.training.metrics import Estimate, Outcomes, auc_drop, logloss_rise
 
-FULL = "full"
-MEASURES = ("auc", "logloss", "calibration", "values", "parameters", "seconds")
+MEASURES = ("auc", "logloss", "calibration", "values", "parameters", "seconds", "scoring_seconds")
 NORMAL_QUANTILE = 1.96
 
 

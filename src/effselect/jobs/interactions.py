@@ -14,6 +14,7 @@ from effselect.dataset import Dataset, Layout, Plan
 from effselect.errors import look_up, require
 from effselect.jobs import measuring
 from effselect.jobs.config import absolute_sources, stored_sources, with_config
+from effselect.jobs.grid import listed
 from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.select import require_candidates
@@ -87,7 +88,7 @@ def _inherited(source: Run, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _baselines(texts: Sequence[str]) -> list[str]:
-    names = [*dict.fromkeys(name.strip() for text in texts for name in text.split(","))]
+    names = listed(texts)
     if names == ["none"]:
         return []
     for name in names:

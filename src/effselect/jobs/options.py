@@ -56,10 +56,18 @@ TRAINING = {
 PAPER = {
     "warmup_share": Option("number", "SHARE", "Of the training batches. Default: 0.05, and at least 10,000 rows."),
     "warmup_error": Option("number", "EPS", "Take the share from the paper's bound for this deviation."),
+    "warmup_batches": Option("text", "HOW", "mfcs or random. Default: mfcs."),
     "points": Option("integer", "N", "Points on the path. Default: 5."),
     "rule": Option("text", "NAME", "right, midpoint or taylor. Default: right."),
     "absolute": Option("text", "OF", "value, coordinate or none. Default: value."),
 }
+RIVALS = {
+    "field_rule": Option("text", "NAME", "Whole fields that fit the budget (select), or the paper's rule (compare)."),
+    "selector_pace": Option("number", "TIMES", "Multiplies the learning rate of gates and controllers. Default: 1."),
+    "optfs_penalty": Option("number", "NATS", "What optfs charges for each kept value. Default: 0.3."),
+    "tree_depth": Option("integer", "N", "For random-forest and xgboost. Default: 12 and 4."),
+}
+METHOD_OPTIONS = {"The paper's method": PAPER, "Other methods": RIVALS}
 OUT = {
     "out": Option("place", "PATH", "Where to write."),
     "overwrite": Option("switch", "", "Replace another run at --out, once the new one is whole."),
@@ -80,10 +88,15 @@ SELECTING = {
     "refit": Option("switch", "", "At the end, train again on all rows, test rows too."),
 } | KEEPING
 COMPARING = {
-    "methods": Option("texts", "M,M", "The methods to compare. The full model is always included."),
+    "methods": Option("texts", "M,M", "The methods, as NAME or NAME:OPTION=VALUE. The full model is always included."),
     "keep": Option("texts", "K,K", "The budgets."),
     "models": Option("texts", "M,M", "The backbones. Default: dcn."),
     "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 5."),
+}
+STUDYING = {
+    "studies": Option("texts", "NAME,FILE", "Ready studies, such as table-2, or study files. Default: all ready ones."),
+    "models": Option("texts", "M,M", "Backbones in place of each study's own."),
+    "seeds": Option("integer", "N", "How many splits, from --seed on. Default: 3."),
 }
 SEARCHING = {
     "order": Option("integer", "N", "The most fields in a combination, 2 to 4. Default: 3."),
@@ -108,13 +121,9 @@ EXPORTING = {
 
 # Each command's options, under the headings of its help.
 COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
-    "select": {"Selection": OUT | SELECTING, "Data": DATA, "Training": TRAINING, "The paper's method": PAPER},
-    "compare": {
-        "Comparison": OUT | COMPARING,
-        "Data": DATA,
-        "Training": TRAINING,
-        "The paper's method": PAPER,
-    },
+    "select": {"Selection": OUT | SELECTING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
+    "compare": {"Comparison": OUT | COMPARING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
+    "study": {"Study": OUT | STUDYING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
     "interactions": {"Search": OUT | SEARCHING, "Data": DATA, "Training": TRAINING},
     "predict": {"Output": {"out": OUT["out"]} | DEVICE | PREDICTING, "Files": FILES},
     "export": {"Export": OUT | EXPORTING},

@@ -125,17 +125,20 @@ class _Job:
 
     def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
         scores = score(dataset, self.settings.scoring, trainer)
-        return Ranking(dataset, scores, self.always_kept, self.selection.min_per_field, trainer)
+        rule = self.settings.scoring.field_rule or "fit"
+        return Ranking(dataset, scores, self.always_kept, self.selection.min_per_field, trainer, rule)
 
     def _by_budget(self) -> _Choice:
         assert self.budget_rows is not None
         with self.workspace.stage("score"):
             ranking = self._rank(self.dataset, self.trainer)
             plan = ranking.plan(self.budget_rows)
+        if self.budget_rows and plan.layout.table_rows == len(plan.layout.sizes):
+            logger.warning("No whole field fits --keep %s, so no value is kept.", self.selection.keep)
         if not self.selection.retrain:
             return _Choice(ranking, plan)
         with self.workspace.stage("retrain"):
-            return _Choice(ranking, plan, self.trainer.fit(plan.apply(self.dataset), "smaller model"))
+            return _Choice(ranking, plan, ranking.fit(plan, self.trainer, "smaller model"))
 
     def _by_gate(self, tolerance: float) -> _Choice:
         gate = Gate(self.dataset, self.trainer, self._rank, tolerance, searching=self.budget_rows is None)

@@ -16,7 +16,7 @@ from effselect.models.options import ModelOptions
 from effselect.reading.options import Data, DataOptions, as_sources
 from effselect.runs.record import CONFIG, Record
 from effselect.runs.run import Result
-from effselect.scoring.methods import METHODS
+from effselect.scoring.methods import scoring_method
 from effselect.scoring.options import ScoringOptions
 from effselect.training.device import Device
 from effselect.training.options import PROFILES, TrainingOptions
@@ -56,7 +56,7 @@ class Settings:
             options.get("overwrite", False),
         )
         look_up(BACKBONES, settings.model.model, "model")
-        look_up(METHODS, settings.scoring.method, "method")
+        scoring_method(settings.scoring.method)
         require(settings.data.seed < 2**32, f"--seed is {settings.data.seed}; give a number below 2^32.")
         settings.trainer(None)
         return settings

@@ -19,9 +19,11 @@ from effselect.training.trainer import Trained, Trainer
 logger = logging.getLogger(__name__)
 
 COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
-PATIENCE = 3
-# More terms must lower the logloss by this many standard errors, and by this share of it.
-MIN_ERRORS = 1.0
+PATIENCE = 2
+# Click logs often hold many weak pairs, which pay only together.
+FEWEST_TRIED = {2: 16}
+# An order is the best of several tries, so its first terms need more proof than further ones.
+ERRORS_FOR_ORDER, ERRORS_FOR_MORE = 2.0, 1.0
 MIN_GAIN = 2e-4
 # Nothing else restrains a product of embeddings, so it needs more than a backbone on large data does.
 MIN_WEIGHT_DECAY = 1.2
@@ -34,9 +36,10 @@ class Retrained:
     trained: Trained
     outcomes: Outcomes
 
-    def beats(self, other: "Retrained") -> bool:
+    def beats(self, other: "Retrained", errors: float) -> bool:
+        """Whether its logloss is lower by this many standard errors, and by more than a trifle."""
         gain = logloss_rise(self.outcomes, other.outcomes)
-        return gain.value > max(MIN_ERRORS * gain.error, MIN_GAIN * other.outcomes.logloss())
+        return gain.value > max(errors * gain.error, MIN_GAIN * other.outcomes.logloss())
 
 
 def retrain(dataset: Dataset, kept: Sequence[Ranked], trainer: Trainer, options: InteractionOptions) -> Retrained:
@@ -73,10 +76,12 @@ def choose(
     fixed = [options.count(order) for order in range(2, len(ranked) + 2)]
     best = tried([count or 0 for count in fixed])
     for place in (place for place, count in enumerate(fixed) if count is None):
-        misses = 0
+        without, lowest, misses = best, best, 0
         for count in dict.fromkeys(min(count, len(ranked[place])) for count in COUNTS):
             larger = tried([*best.counts[:place], count, *best.counts[place + 1 :]])
-            best, misses = (larger, 0) if larger.beats(best) else (best, misses + 1)
-            if misses == PATIENCE:
+            lowest, misses = (larger, 0) if larger.beats(lowest, 0) else (lowest, misses + 1)
+            if larger.beats(without, ERRORS_FOR_ORDER) and larger.beats(best, ERRORS_FOR_MORE):
+                best = larger
+            if misses >= PATIENCE and count >= FEWEST_TRIED.get(place + 2, 0):
                 break
     return best, trials

@@ -71,7 +71,7 @@ class _Search:
         assert isinstance(self.model.backbone, LowRankSpace)
         self.space = self.model.backbone
         self.space.bias.data.fill_(base_logit(dataset))
-        self.sample = train.fetched(np.arange(0, len(train), -(-len(train) // SAMPLE_ROWS)))
+        self.sample = train.fetched(train.spread_rows(SAMPLE_ROWS))
         self.stages: list[tuple[list[int], History]] = []
         self._random = torch.Generator().manual_seed(trainer.seed + 1)
 

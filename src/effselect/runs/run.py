@@ -97,7 +97,7 @@ class Result:
 
 class Comparison(Result):
     def __init__(self, path: Place) -> None:
-        super().__init__(path, "compare")
+        super().__init__(path, "compare", "study")
 
     @cached_property
     def results(self) -> pl.DataFrame:

@@ -86,6 +86,12 @@ def comparison_sentence(record: Record) -> str:
     return "; ".join([opening, *clauses]) + "."
 
 
+def study_sentence(record: Record) -> str:
+    studies, cells, seeds = len(record["studies"]), len(record["means"]), record["settings"]["seeds"]
+    splits = "one split" if seeds == 1 else f"each of {seeds} splits"
+    return f"Ran {studies} {'study' if studies == 1 else 'studies'}: {cells} models on {splits}."
+
+
 def caveats(record: Record) -> list[str]:
     """How far the figures can be trusted."""
     notes, gate = [], record.get("gate")

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from effselect.dataset import Dataset
+from effselect import ranks
+from effselect.dataset import Dataset, Split
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.training.trainer import Trainer
@@ -29,14 +30,7 @@ def random(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Score
 def mutual_information(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
     """In nats, between the label and whether a row holds the value."""
     train = dataset.train
-    weights = np.ones(len(train), np.float32) if train.weights is None else train.weights
-    clicks = np.zeros(len(dataset.counts))
-    for batch in train.batches(65_536):
-        np.add.at(
-            clicks,
-            batch.ids,
-            batch.per_occurrence(weights[batch.rows] * train.labels[batch.rows].astype(float)),
-        )
+    weights, clicks = train.row_weights(), click_counts(train)
     total, rate = weights.sum(dtype=float), np.average(train.labels, weights=weights)
     information = np.zeros(len(clicks))
     # A value that repeats within lists can occur more often than there are rows.
@@ -48,6 +42,14 @@ def mutual_information(dataset: Dataset, trainer: Trainer, options: ScoringOptio
         information += _term(joint_with, (clicked + skipped) * label_share)
         information += _term(label_share - joint_with, (1 - clicked - skipped) * label_share)
     return Scores(information)
+
+
+def click_counts(split: Split) -> np.ndarray:
+    """Per id, the weight of its rows that were clicked."""
+    weights, clicks = split.row_weights(), np.zeros(split.layout.table_rows)
+    for batch in split.batches(65_536):
+        np.add.at(clicks, batch.ids, batch.per_occurrence(weights[batch.rows] * split.labels[batch.rows].astype(float)))
+    return ranks.summed(clicks)
 
 
 def _term(joint: np.ndarray, independent: np.ndarray) -> np.ndarray:

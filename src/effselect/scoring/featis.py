@@ -31,7 +31,13 @@ def absolute_terms(terms: Tensor, options: ScoringOptions) -> Tensor:
 
 
 def featis(
-    model: ClickModel, split: Split, start: Tensor, options: ScoringOptions, batch_size: int, device: Device
+    model: ClickModel,
+    split: Split,
+    start: Tensor,
+    options: ScoringOptions,
+    batch_size: int,
+    device: Device,
+    times_change: bool = True,
 ) -> np.ndarray:
     """A score per id. `start` is `[vocabularies, dim]`.
 
@@ -46,6 +52,8 @@ def featis(
         batch = split.batch(rows)
         ids, places = np.unique(batch.ids, return_inverse=True)
         steps = (gather_rows(model.table, ids) - gather_rows(start, vocabulary_of_id[ids])) / len(points)
+        if not times_change:
+            steps.fill_(1 / len(points))
         trained, labels = model.look_up(batch), model.tensor(split.labels[rows])
         weights = 1.0 if split.weights is None else model.tensor(split.weights[rows])
         scores = steps.new_zeros(len(ids))

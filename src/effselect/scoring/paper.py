@@ -1,27 +1,43 @@
 """The method of the EffSelect paper: warm a model up on MFCS's batches, then score with FeatIS."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from effselect.dataset import Dataset
+from effselect.models.click_model import ClickModel
 from effselect.scoring.featis import featis, field_means
 from effselect.scoring.mfcs import most_covering, share_for_error
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
-from effselect.training.trainer import Trainer
+from effselect.training.trainer import Trained, Trainer
 
 PAPER_SHARE = 0.05
 MIN_WARMUP_ROWS = 10_000
 
 
 def from_field_means(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
-    return _score(dataset, trainer, options, from_zero=False)
+    return _score(dataset, trainer, options, field_means)
 
 
 def from_zero(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
-    return _score(dataset, trainer, options, from_zero=True)
+    return _score(dataset, trainer, options, lambda model: torch.zeros_like(field_means(model)))
+
+
+def from_gradients(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    """The paper's third ablation: the gradients' size, without the embeddings' change."""
+    return _score(dataset, trainer, replace(options, absolute="coordinate"), field_means, times_change=False)
+
+
+def warmed_up(dataset: Dataset, trainer: Trainer, options: ScoringOptions, share: float = 1.0) -> Trained:
+    """As a method of its own, this is the paper's second ablation."""
+    rows = warmup_rows(dataset, trainer.options.batch_size_for(len(dataset.train)), options, trainer.seed)
+    name = f"warm-up model on {len(rows)} {options.warmup_batches} rows"
+    return trainer.fit(dataset.with_training_rows(dataset.train.subset(rows)), name)
 
 
 def warmup_rows(dataset: Dataset, batch_size: int, options: ScoringOptions, seed: int) -> np.ndarray:
@@ -33,13 +49,18 @@ def warmup_rows(dataset: Dataset, batch_size: int, options: ScoringOptions, seed
         count = int(options.warmup_share * len(batches))
     else:
         count = max(int(PAPER_SHARE * len(batches)), math.ceil(MIN_WARMUP_ROWS / batch_size))
-    picked = most_covering(train, batches, min(max(count, 1), len(batches)))
+    count = min(max(count, 1), len(batches))
+    picked = most_covering(train, batches, count) if options.warmup_batches == "mfcs" else range(count)
     return np.concatenate([batches[batch] for batch in picked])
 
 
-def _score(dataset: Dataset, trainer: Trainer, options: ScoringOptions, *, from_zero: bool) -> Scores:
-    batch_size = trainer.options.batch_size_for(len(dataset.train))
-    rows = warmup_rows(dataset, batch_size, options, trainer.seed)
-    model = trainer.fit(dataset.with_training_rows(dataset.train.subset(rows)), "warm-up model").model
-    start = torch.zeros_like(field_means(model)) if from_zero else field_means(model)
-    return Scores(featis(model, dataset.valid, start, options, batch_size, trainer.device))
+def _score(
+    dataset: Dataset,
+    trainer: Trainer,
+    options: ScoringOptions,
+    start: Callable[[ClickModel], Tensor],
+    *,
+    times_change: bool = True,
+) -> Scores:
+    model, batch_size = warmed_up(dataset, trainer, options).model, trainer.options.batch_size_for(len(dataset.train))
+    return Scores(featis(model, dataset.valid, start(model), options, batch_size, trainer.device, times_change))

@@ -52,17 +52,17 @@ class Study:
         return self.trainer.fit(self.dataset, "full model")
 
     def fine_tunes(self, plan: Plan) -> bool:
-        return self.may_fine_tune and not any(plan.hashed)
+        return self.may_fine_tune and not any(plan.hashed) and not self.ranking.scores.start
 
     def shrunk(self, rows: int) -> Trained:
         """A model trained anew or, to search quickly on large data, the full one pruned and fine-tuned."""
         if rows == self.dataset.candidates:
             return self.full
-        plan = self.ranking.plan(rows)
-        smaller, name = plan.apply(self.dataset), f"model of {rows} rows"
+        plan, name = self.ranking.plan(rows), f"model of {rows} rows"
         if not self.fine_tunes(plan):
-            return self.trainer.fit(smaller, name)
-        return self.trainer.fit(smaller, name, start=self.full.model.pruned(plan, self.dataset), schedule=FINE_TUNING)
+            return self.ranking.fit(plan, self.trainer, name)
+        start = self.full.model.pruned(plan, self.dataset)
+        return self.trainer.fit(plan.apply(self.dataset), name, start=start, schedule=FINE_TUNING)
 
 
 class Gate:

@@ -10,10 +10,11 @@ from effselect.dataset import Dataset, Plan
 from effselect.errors import require
 from effselect.models.options import ModelOptions
 from effselect.scoring.protocol import Scores
+from effselect.selection import whole_fields
 from effselect.training.evaluation import evaluate
 from effselect.training.metrics import auc_drop
 from effselect.training.options import TrainingOptions
-from effselect.training.trainer import Trainer
+from effselect.training.trainer import Trained, Trainer
 
 # A budget is starved while its values hold less than this share of all the scores.
 STARVED_SHARE = 0.5
@@ -34,6 +35,8 @@ class Ranking:
     """Every plan keeps this many of each vocabulary's best values, or all that it has."""
     trainer: Trainer | None = None
     """Trains the small models that choose between the scores and their `starved` form."""
+    field_rule: str = "fit"
+    """For scores of whole fields. By the `paper`'s rule, a plan may be larger than its budget."""
 
     @classmethod
     def by_count(cls, dataset: Dataset, always_kept: np.ndarray | None, min_per_field: int) -> Self:
@@ -70,6 +73,8 @@ class Ranking:
     def plan(self, rows: int) -> Plan:
         """The plan with this many rows, besides the OOV rows."""
         self.require_room(rows)
+        if self.scores.whole_fields:
+            return self._whole_fields(rows)
         plan = self._top(rows)
         if not (self.trainer and self.scores.starved) or rows >= self._starved_below:
             return plan
@@ -77,6 +82,24 @@ class Ranking:
             hashing = replace(self, scores=self.scores.starved)._top(rows)
             self._starved_plans[rows] = _better(plan, hashing, self.dataset, self.trainer.within(f"{rows} rows"))
         return self._starved_plans[rows]
+
+    def fit(self, plan: Plan, trainer: Trainer, name: str) -> Trained:
+        """A model trained on the plan: anew, or from the weights that came with the scores."""
+        start = None
+        if self.scores.start:
+            full = trainer.build(plan.source)
+            full.load_state_dict(self.scores.start)
+            full.table[full.tensor(plan.source.value_mask() & ~plan.kept)] = 0
+            start = full.pruned(plan, self.dataset)
+        return trainer.fit(plan.apply(self.dataset), name, start=start)
+
+    def _whole_fields(self, rows: int) -> Plan:
+        layout = self.dataset.layout
+        if self.field_rule == "paper":
+            chosen = whole_fields.by_the_paper(layout, self.scores, rows)
+        else:
+            chosen = whole_fields.that_fit(layout, self.scores, self.required, rows)
+        return Plan(layout, np.repeat(chosen, layout.sizes) & layout.value_mask() | self.required, layout.hashed)
 
     @cached_property
     def _starved_below(self) -> int:
@@ -106,7 +129,7 @@ class Ranking:
 def _better(plain: Plan, hashing: Plan, dataset: Dataset, trainer: Trainer) -> Plan:
     """The plan with hashed rows only where a small model shows it to be clearly better."""
     trainer = replace(trainer, model=REFEREE, options=REFEREE_OPTIONS)
-    sample = dataset.train.subset(np.arange(0, len(dataset.train), -(-len(dataset.train) // REFEREE_ROWS)))
+    sample = dataset.train.subset(dataset.train.spread_rows(REFEREE_ROWS))
     outcomes = []
     for plan, name in ((hashing, "trial with hashed rows"), (plain, "trial without hashed rows")):
         smaller = plan.apply(dataset.with_training_rows(sample))

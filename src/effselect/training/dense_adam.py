@@ -1,6 +1,6 @@
-"""Adam for a backbone's weights."""
+"""Adam for the weights outside the table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -12,30 +12,33 @@ from effselect.training.row_adam import BETAS
 class DenseAdam:
     """Over the functional form: the Adam class imports the compiler stack, which takes over a second."""
 
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        self.weights = list(weights)
-        self._first, self._second = ([torch.zeros_like(own) for own in weights] for _ in range(2))
-        self._steps = [own.new_zeros(()) for own in weights]
+    def __init__(self, rates: Mapping[Tensor, float]) -> None:
+        """`rates` has each weight's learning rate."""
+        self.weights, self._rates = list(rates), list(rates.values())
+        self._states = [(torch.zeros_like(own), torch.zeros_like(own), own.new_zeros(())) for own in self.weights]
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [*self._first, *self._second, *self._steps]
+        return [tensor for state in self._states for tensor in state]
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], learning_rate: float) -> None:
-        adam(
-            self.weights,
-            [gradient.contiguous() for gradient in gradients],  # the fused kernel ignores strides
-            self._first,
-            self._second,
-            [],
-            self._steps,
-            fused=True,
-            amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            lr=learning_rate,
-            weight_decay=0,
-            eps=1e-8,
-            maximize=False,
-        )
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        for rate in set(self._rates):
+            places = [place for place, own in enumerate(self._rates) if own == rate]
+            first, second, steps = map(list, zip(*(self._states[place] for place in places), strict=True))
+            adam(
+                [self.weights[place] for place in places],
+                [gradients[place].contiguous() for place in places],  # the fused kernel ignores strides
+                first,
+                second,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                beta1=BETAS[0],
+                beta2=BETAS[1],
+                lr=rate,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )

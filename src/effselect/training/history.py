@@ -34,10 +34,13 @@ class History:
     rows: int = 0
     seconds: float = 0.0
     """Time spent on training steps, without validation."""
+    all_seconds: float = 0.0
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls([Check(**check) for check in stored["checks"]], stored["rows"], stored["seconds"])
+        return cls(
+            [Check(**check) for check in stored["checks"]], stored["rows"], stored["seconds"], stored["all_seconds"]
+        )
 
     @property
     def best(self) -> Check:

@@ -38,6 +38,8 @@ class ValidationSteps:
 class Hooks:
     penalty: Callable[[Moment], Tensor] | None = None
     """Added to each step's mean loss."""
+    gate_rate: float | None = None
+    """The learning rate of the gate's weights, where it is not the backbone's."""
     validation_steps: ValidationSteps | None = None
     offsets: tuple[np.ndarray, np.ndarray] | None = None
     """Logits for the training and the validation rows, to which the model's own are added."""

@@ -3,7 +3,6 @@
 import copy
 import json
 import math
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from torch import Tensor
@@ -12,6 +11,7 @@ from effselect.models.click_model import ClickModel
 from effselect.stages import Stage
 from effselect.training.dense_adam import DenseAdam
 from effselect.training.history import Check, History
+from effselect.training.hooks import Hooks
 from effselect.training.row_adam import RowAdam
 
 # The average weighs the n-th snapshot by about n ** (AVERAGING_POWER - 1).
@@ -21,14 +21,17 @@ AVERAGING_POWER = 4
 class TrainingState:
     """A model in training, its optimisers, a running average of its weights, and the best average so far."""
 
-    def __init__(self, model: ClickModel, table_epsilon: float, validated: Sequence[Tensor], *, averages: bool) -> None:
-        """`validated` are the weights that learn from validation rows."""
+    def __init__(self, model: ClickModel, hooks: Hooks, rate: float, table_epsilon: float, *, averages: bool) -> None:
         self.model = model
         self.average = copy.deepcopy(model) if averages else model
         self.best: dict[str, Tensor] = {}
         self.table_optimiser = RowAdam(model.table, table_epsilon)
-        excluded = set(validated)
-        self.optimiser = DenseAdam([own for own in model.parameters() if own.requires_grad and own not in excluded])
+        steps = hooks.validation_steps
+        validated = dict.fromkeys(steps.weights, steps.learning_rate) if steps else {}
+        rates: dict[Tensor, float] = dict.fromkeys(model.parameters(), rate)
+        if model.gate and hooks.gate_rate:
+            rates |= dict.fromkeys(model.gate.parameters(), hooks.gate_rate)
+        self.optimiser = DenseAdam({own: rates[own] for own in rates if own.requires_grad and own not in validated})
         self.validation_optimiser = DenseAdam(validated)
         self.history = History()
         self.epoch = self.step = self.snapshots = 0

@@ -45,16 +45,19 @@ class Stepper:
         self.steps_per_epoch = -(-rows // self._batch_size)
         row_work = sum(own.numel() for own in model.backbone.parameters()) + WORK_PER_CELL * len(dataset.layout.fields)
         self._min_pass_rows = min(max(MIN_PASS_WORK // row_work, 1), device.pass_rows // 2)
-        validated = hooks.validation_steps.weights if hooks.validation_steps else ()
         self.state = TrainingState(
-            model, self._profile.table_epsilon / self._batch_size, validated, averages=not self._profile.is_plain
+            model,
+            hooks,
+            self._learning_rate,
+            self._profile.table_epsilon / self._batch_size,
+            averages=not self._profile.is_plain,
         )
         dropout = None if self._profile.is_plain and not options.id_dropout else IdDropout(dataset, options.id_dropout)
         targets = dataset.train.labels if hooks.targets is None else hooks.targets
         training_offsets, validation_offsets = hooks.offsets or (None, None)
         self._training = feed_of(Rows(dataset.train, targets, training_offsets, dropout), device.place)
         validation = Rows(dataset.valid, dataset.valid.labels, validation_offsets)
-        self._validation = feed_of(validation, device.place) if validated else None
+        self._validation = feed_of(validation, device.place) if hooks.validation_steps else None
 
     def epoch(self) -> Iterator[int]:
         """Take the epoch's steps, and yield the number of rows in each."""
@@ -70,7 +73,7 @@ class Stepper:
             moment = Moment(state.step, state.step / self.steps_per_epoch, self._seed, noise, leads=False)
             if steps and self._validation and state.step % steps.every == 0 and moment.epoch >= steps.from_epoch:
                 passes = self._passes(self._validation, next(validation_rows), validation_scale, moment, steps.weights)
-                state.validation_optimiser.step(total(passes, steps.weights, None).weights, steps.learning_rate)
+                state.validation_optimiser.step(total(passes, steps.weights, None).weights)
             self._train_on(rows, scale, moment)
             yield min(self._batch_size, len(train) - done * self._batch_size)
 
@@ -87,7 +90,7 @@ class Stepper:
         state.step += 1
         table_rate = self._learning_rate * self._profile.table_rate_multiple
         state.table_optimiser.step(for_rows, table_rate, state.step, self._workers)
-        state.optimiser.step(for_weights, self._learning_rate)
+        state.optimiser.step(for_weights)
 
     def _passes(
         self, feed: Feed, rows: Array, scale: float, moment: Moment, weights: Sequence[Tensor]

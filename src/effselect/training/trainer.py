@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -34,6 +35,8 @@ class Trainer:
     seed: int = 0
     folder: Path | None = None
     """Where trainings are kept by name, so that a repeated call goes on where the last one stopped."""
+    reused_seconds: list[float] = field(default_factory=list)
+    """What each training that was found there had taken, so that a method can be charged for it."""
 
     def within(self, name: str) -> Self:
         """A trainer whose names do not meet this one's."""
@@ -63,7 +66,10 @@ class Trainer:
         finished, checkpoint = self.stage(name), self.stage(f"{name}, last epoch")
         if stored := finished.load():
             model.load_state_dict(stored[0])
-            return Trained(model, History.from_dict(json.loads(stored[1])))
+            history = History.from_dict(json.loads(stored[1]))
+            self.reused_seconds.append(history.all_seconds)
+            return Trained(model, history)
+        started = time.perf_counter()
         history = train(
             model,
             dataset,
@@ -75,6 +81,7 @@ class Trainer:
             checkpoint=checkpoint,
             description=f"Training the {name}",
         )
+        history.all_seconds = time.perf_counter() - started
         finished.save(model.state_dict(), json.dumps(asdict(history)))
         checkpoint.remove()
         return Trained(model, history)

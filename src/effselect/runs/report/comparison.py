@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from effselect.runs.record import Record
-from effselect.runs.report.page import COLOURS, Chart, calibration_chart, level, render, series, size_chart
+from effselect.runs.report.page import Chart, calibration_chart, colour, level, render, series, size_chart
 
 
 def write_comparison_report(path: Path, record: Record, results: Sequence[Record]) -> None:
@@ -39,7 +39,7 @@ def _size_chart(record: Record, model: str) -> Chart:
     traces = [
         series(
             method,
-            COLOURS[number % len(COLOURS)],
+            colour(number),
             [
                 (max(mean["values"], 1), mean["auc"], margins[method, mean["keep"]])
                 for mean in means

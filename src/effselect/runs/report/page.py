@@ -1,6 +1,6 @@
 """Rendering a page, and the charts that both reports use.
 
-Plotly reads its labels as markup, so users' text goes only into the page's tables, where it is escaped.
+Plotly reads its labels as markup, so users' text is escaped before it becomes one.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,69 @@
+"""Which methods are trained with which models, at which budgets."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from effselect.errors import InputError, look_up, require
+from effselect.jobs.options import METHOD_OPTIONS
+from effselect.models.backbones import BACKBONES
+from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, scoring_method
+from effselect.scoring.options import ScoringOptions
+from effselect.selection.budget import Budget
+
+FULL = "full"
+_PARSERS = {"text": str, "integer": int, "number": float}
+
+
+class Cell(NamedTuple):
+    method: str
+    """As typed, with any options of its own."""
+    model: str
+    keep: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    methods: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    models: Sequence[str] = ("dcn",)
+
+    def __post_init__(self) -> None:
+        for name in ("methods", "keep", "models"):
+            object.__setattr__(self, name, listed(getattr(self, name)))
+        require(bool(self.methods), "Name the methods to compare, as in --methods gain,frequency.")
+        for method in self.methods:
+            name = variant(method, ScoringOptions()).method
+            if name in METHODS:
+                scoring_method(name)
+        for model in self.models:
+            look_up(BACKBONES, model, "model")
+        for keep in self.keep:
+            Budget.parse(keep)
+        require(bool(self.keep) or self.methods == [FULL], "Name the budgets to compare at, as in --keep 2%,10%.")
+        require(bool(self.models), "--models is empty. Name one, such as dcn.")
+
+    def cells(self) -> list[Cell]:
+        """For each model, the full one first."""
+        pairs = [(FULL, "100%"), *((method, keep) for method in self.methods if method != FULL for keep in self.keep)]
+        return [Cell(method, model, keep) for model in self.models for method, keep in pairs]
+
+
+def listed(texts: Iterable[str]) -> list[str]:
+    """Each name once, whether they came apart or with commas between them."""
+    return [*dict.fromkeys(part.strip() for text in texts for part in text.split(","))]
+
+
+def variant(text: str, defaults: ScoringOptions) -> ScoringOptions:
+    """The options behind a method such as `effselect:points=10:rule=midpoint`."""
+    name, *changes = text.split(":")
+    look_up({**METHODS, **WHOLE_TABLE_METHODS, **({} if changes else {FULL: None})}, name, "method")
+    known, options = {name: own for group in METHOD_OPTIONS.values() for name, own in group.items()}, {}
+    for option, _, value in (change.partition("=") for change in changes):
+        option = option.replace("-", "_")
+        parse = _PARSERS[look_up(known, option, "option of a method").kind]
+        try:
+            options[option] = parse(value)
+        except ValueError:
+            raise InputError(f"In the method {text!r}, {value!r} is no {known[option].kind}. Correct it.") from None
+    return replace(defaults, method=name, **options)

@@ -1,0 +1,59 @@
+"""Study files: which runs a table or figure of the paper needs, and how it is drawn."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from effselect.errors import InputError, look_up, require
+from effselect.files import expanded
+from effselect.jobs.grid import Cell, Grid
+from effselect.jobs.options import COMPARING, Option, checked
+from effselect.runs.report.study import FIGURES
+from effselect.scoring.methods import require_installed
+
+READY = {path.stem.partition("-")[2]: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
+"""A file's name begins with a number, which gives the order."""
+
+_TEXT = Option("text", "", "")
+_KEYS = {"title": _TEXT, "about": _TEXT, "figures": Option("texts", "", ""), "runs": Option("sources", "", "")}
+_RUN_KEYS = {name: COMPARING[name] for name in ("methods", "keep", "models")}
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    title: str
+    about: str
+    figures: list[str]
+    cells: list[Cell]
+
+
+def located(name: str) -> str:
+    """A ready study's name, or a file's absolute path."""
+    if name.lower().endswith(".toml"):
+        return str(expanded(name).absolute())
+    look_up(READY, name, "study")
+    return name
+
+
+def read_study(name: str, models: Sequence[str] | None) -> StudyFile:
+    path = READY.get(name) or Path(name)
+    try:
+        entries = checked(tomllib.loads(path.read_text(encoding="utf-8-sig")), _KEYS)
+        runs, figures = entries.get("runs", []), entries.get("figures", ["table"])
+        require(isinstance(runs, list) and all(isinstance(run, dict) for run in runs), "Write each run as [[runs]].")
+        grids = [Grid(**checked(run, _RUN_KEYS) | ({"models": models} if models else {})) for run in runs]
+        for figure in figures:
+            require(
+                not look_up(FIGURES, figure, "figure").needs_runs or bool(grids), f"The figure {figure} needs [[runs]]."
+            )
+        if "embedding-map" in figures:
+            require_installed("The embedding map", ("sklearn",))
+    except OSError as error:
+        raise InputError(f"The study {path} cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        raise InputError(f"In the study {name}: {error}") from None
+    except ValueError as error:
+        raise InputError(f"The study {path} is not TOML in UTF-8: {error}.") from None
+    cells = [*dict.fromkeys(cell for grid in grids for cell in grid.cells())]
+    return StudyFile(entries.get("title", path.stem), entries.get("about", ""), figures, cells)

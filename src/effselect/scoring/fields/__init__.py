@@ -1,0 +1,1 @@
+"""Methods that keep or drop whole fields."""

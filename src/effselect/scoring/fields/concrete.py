@@ -1,0 +1,109 @@
+"""Concrete selectors: CAE (Balin et al., 2019), and IP-CAE's four ways to compute its logits (Nilsson et al., 2024).
+
+Half as many slots as there are fields each draw a soft choice of one, and the backbone sees the slots.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from effselect.dataset import Dataset
+from effselect.models.gate import Gate, Moment, gumbel_softmax
+from effselect.models.seeding import seeded
+from effselect.scoring.options import ScoringOptions
+from effselect.scoring.protocol import Scores
+from effselect.training.hooks import Hooks
+from effselect.training.trainer import Trainer
+
+STEPS = 400
+TEMPERATURES = (10.0, 0.1)
+LATENT_WIDTH = 32
+
+
+class Direct(nn.Module):
+    def __init__(self, slots: int, fields: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(nn.init.xavier_normal_(torch.empty(slots, fields)))
+
+    def forward(self) -> Tensor:
+        return self.logits
+
+
+class Shared(nn.Module):
+    def __init__(self, slots: int, fields: int) -> None:
+        super().__init__()
+        self.latent, self.layer = nn.Parameter(torch.randn(slots, LATENT_WIDTH)), nn.Linear(LATENT_WIDTH, fields)
+
+    def forward(self) -> Tensor:
+        return self.layer(self.latent)
+
+
+class Separate(nn.Module):
+    def __init__(self, slots: int, fields: int) -> None:
+        super().__init__()
+        self.slots = nn.ModuleList(Shared(1, fields) for _ in range(slots))
+
+    def forward(self) -> Tensor:
+        return torch.cat([slot() for slot in self.slots])
+
+
+class FullyConnected(nn.Module):
+    def __init__(self, slots: int, fields: int) -> None:
+        super().__init__()
+        self.latent = nn.Parameter(torch.randn(slots, LATENT_WIDTH))
+        self.layer = nn.Linear(slots * LATENT_WIDTH, slots * fields)
+
+    def forward(self) -> Tensor:
+        return self.layer(self.latent.flatten()).view(len(self.latent), -1)
+
+
+class Diagonal(nn.Module):
+    def __init__(self, slots: int, fields: int) -> None:
+        super().__init__()
+        self.latent = nn.Parameter(torch.randn(slots, fields))
+        self.scales, self.shifts = nn.Parameter(torch.randn(fields)), nn.Parameter(torch.randn(fields))
+
+    def forward(self) -> Tensor:
+        return self.latent * self.scales + self.shifts
+
+
+class Slots(Gate):
+    def __init__(self, logits: nn.Module, epochs: int) -> None:
+        super().__init__()
+        self.logits, self._epochs = logits, epochs
+
+    def on_fields(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+        with torch.autocast(vectors.device.type, enabled=False):
+            logits = self.logits()
+            if moment is None:
+                return vectors[:, logits.argmax(1)]
+            temperature = TEMPERATURES[0] * (TEMPERATURES[1] / TEMPERATURES[0]) ** (moment.epoch / self._epochs)
+            choices = gumbel_softmax(logits, temperature, moment.batch_random())
+            return (vectors.transpose(1, 2) @ choices.T).transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class Concrete:
+    """A field's importance is the number of slots that are expected to pick it."""
+
+    logits: Callable[[int, int], nn.Module]
+    rate: float
+
+    def __call__(self, dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+        fields, epochs = len(dataset.layout.fields), trainer.epochs_for(STEPS, dataset)
+        model, slots = trainer.build(dataset.layout), max(fields // 2, 1)
+        with seeded(trainer.seed):
+            model.backbone, model.gate = trainer.model.backbone(slots), Slots(self.logits(slots, fields), epochs)
+        trainer.fit_for(
+            epochs, dataset, f"selector of {options}", model, Hooks(gate_rate=self.rate * options.selector_pace)
+        )
+        return Scores.of_fields(dataset.layout, model.gate.logits().detach().softmax(1).sum(0).cpu().numpy(), "count")
+
+
+cae = Concrete(Direct, 0.03)
+shared = Concrete(Shared, 0.003)
+separate = Concrete(Separate, 0.003)
+fully_connected = Concrete(FullyConnected, 0.0003)
+diagonal = Concrete(Diagonal, 0.03)

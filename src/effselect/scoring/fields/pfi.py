@@ -1,0 +1,42 @@
+"""Permutation importance (Fisher et al., 2019): the AUC that the full model loses when a field is shuffled."""
+
+import numpy as np
+import torch
+
+from effselect import progress, ranks
+from effselect.dataset import Dataset
+from effselect.scoring.options import ScoringOptions
+from effselect.scoring.protocol import Scores
+from effselect.training.metrics import Outcomes
+from effselect.training.trainer import Trainer
+
+MAX_ROWS = 200_000
+
+
+def pfi(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    model, device, fields = trainer.fit(dataset, "full model").model, trainer.device, len(dataset.layout.fields)
+    valid = dataset.valid.subset(dataset.valid.spread_rows(MAX_ROWS))
+    # Rows that lie together in a log are alike, so a field is shuffled among rows from all over it.
+    random = np.random.default_rng(trainer.seed)
+    order = valid.held_among(random.permutation(len(valid)))
+    batches = np.array_split(order, -(-len(order) // device.pass_rows)) if len(order) else []
+
+    def logits(rows: np.ndarray) -> np.ndarray:
+        """`[1 + fields, rows]`: as they are, and then with each field taken from the row before."""
+        with torch.no_grad(), device.autocast():
+            vectors = model.look_up(valid.batch(rows))
+            found = [model.backbone(vectors)]
+            for column in vectors.unbind(1):
+                original = column.clone()
+                column.copy_(original.roll(1, 0))
+                found.append(model.backbone(vectors))
+                column.copy_(original)
+        return torch.stack(found).cpu().numpy()
+
+    found = np.zeros((1 + fields, len(valid)), np.float32)
+    with device.workers() as workers, progress.task("Shuffling each field", len(batches)) as advance:
+        for rows, own in zip(batches, workers.map(logits, batches), strict=True):
+            found[:, rows] = own
+            advance(1)
+    whole, *shuffled = (Outcomes(own, valid.labels, valid.weights).auc() for own in ranks.summed(found))
+    return Scores.of_fields(dataset.layout, whole - np.array(shuffled), "importance")

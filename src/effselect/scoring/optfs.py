@@ -1,0 +1,49 @@
+"""OptFS (Lyu et al., 2023): a gate for each value, sharpened epoch by epoch, and then a rewind of the weights."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from effselect.dataset import Dataset
+from effselect.models.gate import Gate, Moment
+from effselect.scoring.options import ScoringOptions
+from effselect.scoring.protocol import Scores
+from effselect.training.hooks import Hooks
+from effselect.training.trainer import Trainer
+
+START = 0.5
+OPEN_GATE = 1 + math.exp(-START)
+LAST_SHARPNESS = 200
+STEPS = 400
+MIN_EPOCHS = 5
+REWOUND_EPOCHS = 1
+RATE = 0.002
+
+
+class ValueGates(Gate):
+    def __init__(self, ids: int, epochs: int) -> None:
+        super().__init__()
+        self.openings = nn.Parameter(torch.full((ids,), START))
+        self.epochs, self.earlier_epochs = epochs, 0
+
+    def shares(self, moment: Moment | None) -> Tensor:
+        epoch = self.epochs - 1 if moment is None else self.earlier_epochs + int(moment.epoch)
+        return (self.openings * LAST_SHARPNESS ** (epoch / (self.epochs - 1))).sigmoid()
+
+    def on_values(self, rows: Tensor, ids: Tensor, moment: Moment | None) -> Tensor:
+        return rows * (self.shares(moment) * OPEN_GATE).index_select(0, ids)[:, None]
+
+
+def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    """It has no budget of its own, so values are ranked by their openings, as the EffSelect paper does."""
+    epochs = max(trainer.epochs_for(STEPS, dataset), min(MIN_EPOCHS, trainer.options.epochs), REWOUND_EPOCHS + 1)
+    gate = ValueGates(dataset.layout.table_rows, epochs)
+    model, price = trainer.build(dataset.layout, lambda: gate), options.optfs_penalty / len(dataset.train)
+    hooks = Hooks(penalty=lambda moment: price * gate.shares(moment).sum(), gate_rate=RATE * options.selector_pace)
+    trainer.fit_for(REWOUND_EPOCHS, dataset, f"start of {options}", model, hooks)
+    start = {name: own.cpu().clone() for name, own in model.state_dict().items() if not name.startswith("gate.")}
+    start["table"] *= OPEN_GATE
+    gate.earlier_epochs = REWOUND_EPOCHS
+    trainer.fit_for(epochs - REWOUND_EPOCHS, dataset, f"selector of {options}", model, hooks)
+    return Scores(gate.openings.detach().cpu().double().numpy(), start=start)

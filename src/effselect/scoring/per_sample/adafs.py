@@ -1,0 +1,41 @@
+"""AdaFS (Lin et al., 2022), with hard selection. Its controller learns on validation batches."""
+
+import torch
+from torch import Tensor, nn
+
+from effselect.dataset import Dataset
+from effselect.models.gate import BatchNorm, Moment, top_mask
+from effselect.scoring.options import ScoringOptions
+from effselect.scoring.per_sample.controller import Controller, controlled_model
+from effselect.training.hooks import Hooks, ValidationSteps
+from effselect.training.trainer import Trained, Trainer
+
+RATE = 0.003
+EVERY = 4
+DROPOUT = 0.2
+
+
+class AdaFS(Controller):
+    def __init__(self, fields: int, columns: int, kept: int) -> None:
+        super().__init__(fields, columns, kept)
+        self.input_norm, self.layer, self.norm = (
+            BatchNorm(columns),
+            nn.Linear(fields * columns, fields),
+            BatchNorm(fields),
+        )
+
+    def weights(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+        inputs = self.input_norm(vectors.flatten(0, 1), moment).view(len(vectors), -1)
+        logits = self.norm(self.layer(inputs), moment).relu()
+        if moment:
+            logits = logits * torch.as_tensor(moment.random.random(logits.shape) > DROPOUT).to(logits) / (1 - DROPOUT)
+        chosen = logits.softmax(1) * top_mask(logits, self.kept)
+        # They add up to the number kept, not to 1, so that the pretrained backbone's inputs keep their size.
+        return chosen * self.kept / chosen.sum(1, keepdim=True)
+
+
+def adafs(dataset: Dataset, trainer: Trainer, options: ScoringOptions, share: float) -> Trained:
+    model = controlled_model(AdaFS, dataset, trainer, share)
+    assert model.gate is not None
+    steps = ValidationSteps(list(model.gate.parameters()), RATE * options.selector_pace, EVERY)
+    return trainer.fit(dataset, f"model of {options} at {share:g}", start=model, hooks=Hooks(validation_steps=steps))

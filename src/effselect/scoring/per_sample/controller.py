@@ -1,0 +1,39 @@
+"""What the per-sample methods share."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from effselect.dataset import Dataset
+from effselect.models.click_model import ClickModel
+from effselect.models.gate import Gate, Moment
+from effselect.scoring.protocol import fields_for
+from effselect.training.trainer import Trainer
+
+PRETRAINING_EPOCHS = 2
+
+
+class Controller(Gate):
+    """Weighs each row's fields, and leaves all but `kept` of them at 0."""
+
+    def __init__(self, fields: int, columns: int, kept: int) -> None:
+        super().__init__()
+        self.kept = kept
+
+    def on_fields(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+        return vectors * self.weights(vectors, moment).float()[:, :, None]
+
+    def weights(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+        raise NotImplementedError
+
+
+def controlled_model(
+    controller: Callable[[int, int, int], Controller], dataset: Dataset, trainer: Trainer, share: float
+) -> ClickModel:
+    """A backbone that has been trained for a while alone, with a new controller."""
+    fields = len(dataset.layout.fields)
+    model = trainer.build(dataset.layout, lambda: controller(fields, trainer.model.columns, fields_for(share, fields)))
+    gate, model.gate = model.gate, None
+    trainer.fit_for(min(PRETRAINING_EPOCHS, trainer.options.epochs), dataset, "model without a controller", model)
+    model.gate = gate
+    return model

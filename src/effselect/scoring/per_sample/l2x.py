@@ -1,0 +1,34 @@
+"""L2X (Chen et al., 2018): an explainer draws each row's fields from a relaxed distribution."""
+
+from torch import Tensor, nn
+
+from effselect.dataset import Dataset
+from effselect.models.gate import Moment, gumbel_softmax, top_mask
+from effselect.models.layers import Dense
+from effselect.scoring.options import ScoringOptions
+from effselect.scoring.per_sample.controller import Controller, controlled_model
+from effselect.training.hooks import Hooks
+from effselect.training.trainer import Trained, Trainer
+
+RATE = 0.003
+WIDTH = 100
+TEMPERATURE = 0.5
+
+
+class L2X(Controller):
+    def __init__(self, fields: int, columns: int, kept: int) -> None:
+        super().__init__(fields, columns, kept)
+        self.explainer = nn.Sequential(
+            Dense(fields * columns, WIDTH), nn.ReLU(), Dense(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, fields)
+        )
+
+    def weights(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+        logits = self.explainer(vectors.flatten(1))
+        if moment is None:
+            return top_mask(logits, self.kept)
+        return gumbel_softmax(logits.expand(self.kept, -1, -1), TEMPERATURE, moment.random).amax(0)
+
+
+def l2x(dataset: Dataset, trainer: Trainer, options: ScoringOptions, share: float) -> Trained:
+    model, hooks = controlled_model(L2X, dataset, trainer, share), Hooks(gate_rate=RATE * options.selector_pace)
+    return trainer.fit(dataset, f"model of {options} at {share:g}", start=model, hooks=hooks)
