@@ -1,4 +1,4 @@
-"""Validation AUC of each method with a setting of its own, at its default and on either side. Test rows play no part."""
+"""Validation AUC of each rival method, with one setting at its default and on either side of it."""
 
 import argparse
 from pathlib import Path
@@ -22,7 +22,7 @@ SELECTORS = (
 )
 SETTINGS = [
     *((method, *PACES) for method in SELECTORS),
-    ("optfs", "optfs-penalty", (0.075, 0.3, 1.2)),
+    ("optfs", "optfs-penalty", (0.25, 1, 4)),
     ("random-forest", "tree-depth", (6, 12, 24)),
     ("xgboost", "tree-depth", (2, 4, 8)),
 ]

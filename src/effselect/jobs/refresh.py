@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from effselect.dataset import Dataset, Layout
+from effselect.dataset.folds import stratified_parts
 from effselect.errors import GateError, require
 from effselect.jobs import measuring
 from effselect.jobs.carrying import bring_up_to_date, carried_model
@@ -27,7 +28,6 @@ from effselect.scoring.evidence import Evidence
 from effselect.scoring.joint_effects import joint_pulls
 from effselect.scoring.loss_terms import loss_terms
 from effselect.selection.budget import Budget
-from effselect.selection.gate import stratified_parts
 from effselect.selection.options import DEFAULT_MAX_AUC_DROP, SelectionOptions
 from effselect.selection.turnover import next_kept, next_rows
 from effselect.selection.verdict import Verdict

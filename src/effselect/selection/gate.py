@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from effselect.dataset import Dataset, Plan, Split
-from effselect.errors import require
+from effselect.dataset.folds import rows_by_class, stratified_parts
 from effselect.selection.ranking import Ranking
 from effselect.selection.search import smallest_passing
 from effselect.selection.verdict import Verdict
@@ -77,7 +77,7 @@ class Gate:
         train, valid = dataset.train, dataset.valid
         is_large = len(valid) >= 2 * JUDGING_ROWS
         is_the_better_judge = is_large or len(train) < 2.5 * len(valid) or _ids_have_moved_on(dataset)
-        if is_the_better_judge and min(map(len, _rows_by_class(valid))) >= FOLDS:
+        if is_the_better_judge and min(map(len, rows_by_class(valid))) >= FOLDS:
             self.judged_on = "validation rows"
             halves = stratified_parts(valid, 2, trainer.seed)
             self._trials = [
@@ -144,24 +144,6 @@ class _Trial:
             return self.full_outcomes
         judging = study.ranking.plan(rows).apply(replace(study.dataset, valid=self.judging)).valid
         return evaluate(study.shrunk(rows).model, judging, study.trainer.device, rough=True)
-
-
-def stratified_parts(split: Split, parts: int, seed: int) -> Iterator[tuple[Split, Split]]:
-    """For each of some parts, the other rows and its own. Each class is dealt out evenly."""
-    random, part = np.random.default_rng(seed), np.zeros(len(split), np.int8)
-    for label, rows in enumerate(_rows_by_class(split)):
-        require(
-            len(rows) >= parts,
-            f"Only {len(rows)} rows with the label {label} are left to judge a table size on, which is too few. "
-            "Give more rows. A first run can also skip the gate, with --keep alone.",
-        )
-        part[random.permutation(rows)] = np.arange(len(rows)) % parts
-    return ((split.subset(np.flatnonzero(part != n)), split.subset(np.flatnonzero(part == n))) for n in range(parts))
-
-
-def _rows_by_class(split: Split) -> list[np.ndarray]:
-    counts = True if split.weights is None else split.weights > 0
-    return [np.flatnonzero((split.labels == label) & counts) for label in (0, 1)]
 
 
 def _ids_have_moved_on(dataset: Dataset) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from effselect.dataset import Split
 from effselect.models.gate import Moment
 
 
@@ -32,6 +33,8 @@ class ValidationSteps:
     learning_rate: float
     every: int = 1
     from_epoch: float = 0
+    rows: Split | None = None
+    """Held-out rows other than the dataset's, for weights that could memorise those that stop the training."""
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ class Stepper:
         targets = dataset.train.labels if hooks.targets is None else hooks.targets
         training_offsets, validation_offsets = hooks.offsets or (None, None)
         self._training = feed_of(Rows(dataset.train, targets, training_offsets, dropout), device.place)
-        validation = Rows(dataset.valid, dataset.valid.labels, validation_offsets)
+        self._held_out = (hooks.validation_steps and hooks.validation_steps.rows) or dataset.valid
+        validation = Rows(self._held_out, self._held_out.labels, validation_offsets)
         self._validation = feed_of(validation, device.place) if hooks.validation_steps else None
 
     def epoch(self) -> Iterator[int]:
@@ -68,7 +69,7 @@ class Stepper:
         scale = self._loss_scale(train)
         if self._validation:
             epochs = map(self._validation.epoch, repeat(self._batch_size), repeat(order.spawn(1)[0]))
-            validation_rows, validation_scale = chain.from_iterable(epochs), self._loss_scale(self._dataset.valid)
+            validation_rows, validation_scale = chain.from_iterable(epochs), self._loss_scale(self._held_out)
         for done, rows in enumerate(self._training.epoch(self._batch_size, order)):
             moment = Moment(state.step, state.step / self.steps_per_epoch, self._seed, noise, leads=False)
             if steps and self._validation and state.step % steps.every == 0 and moment.epoch >= steps.from_epoch:

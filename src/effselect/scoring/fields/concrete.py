@@ -104,6 +104,6 @@ class Concrete:
 
 cae = Concrete(Direct, 0.03)
 shared = Concrete(Shared, 0.003)
-separate = Concrete(Separate, 0.003)
+separate = Concrete(Separate, 0.001)
 fully_connected = Concrete(FullyConnected, 0.0003)
 diagonal = Concrete(Diagonal, 0.03)

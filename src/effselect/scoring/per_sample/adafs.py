@@ -1,9 +1,12 @@
-"""AdaFS (Lin et al., 2022), with hard selection. Its controller learns on validation batches."""
+"""AdaFS (Lin et al., 2022), with hard selection. Its controller learns on half of the validation rows."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from effselect.dataset import Dataset
+from effselect.dataset.folds import stratified_parts
 from effselect.models.gate import BatchNorm, Moment, top_mask
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.per_sample.controller import Controller, controlled_model
@@ -37,5 +40,11 @@ class AdaFS(Controller):
 def adafs(dataset: Dataset, trainer: Trainer, options: ScoringOptions, share: float) -> Trained:
     model = controlled_model(AdaFS, dataset, trainer, share)
     assert model.gate is not None
-    steps = ValidationSteps(list(model.gate.parameters()), RATE * options.selector_pace, EVERY)
-    return trainer.fit(dataset, f"model of {options} at {share:g}", start=model, hooks=Hooks(validation_steps=steps))
+    teaching, stopping = next(stratified_parts(dataset.valid, 2, trainer.seed))
+    steps = ValidationSteps(list(model.gate.parameters()), RATE * options.selector_pace, EVERY, rows=teaching)
+    return trainer.fit(
+        replace(dataset, valid=stopping),
+        f"model of {options} at {share:g}",
+        start=model,
+        hooks=Hooks(validation_steps=steps),
+    )
