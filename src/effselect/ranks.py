@@ -4,20 +4,23 @@ Every rank runs the same code on its own rows, and calls these functions in the 
 """
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
 
 from effselect.errors import EffselectError, RankError
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import Tensor
 
 T = TypeVar("T")
 
 _own, _count = 0, 1
+
+
+class NothingLeftError(Exception):
+    """Ends `joined`'s block on all ranks but the first, which alone has the published run."""
 
 
 def own() -> int:
@@ -32,11 +35,16 @@ def is_first() -> bool:
     return _own == 0
 
 
+def is_launched() -> bool:
+    """Whether torchrun has started this process as one of several."""
+    return os.environ.get("WORLD_SIZE", "1") != "1" and {"RANK", "MASTER_ADDR"} <= os.environ.keys()
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """Share the jobs in this block with the other processes that torchrun started, if there are any."""
     global _own, _count
-    if _count > 1 or int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+    if _count > 1 or not is_launched():
         yield
         return
     import torch
@@ -50,20 +58,21 @@ def joined() -> Iterator[None]:
             distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
     _own, _count = distributed.get_rank(), distributed.get_world_size()
     try:
-        yield
+        with suppress(NothingLeftError):
+            yield
     finally:
         _own, _count = 0, 1
         if is_ours:
             distributed.destroy_process_group()
 
 
-def summed(array: np.ndarray) -> np.ndarray:
+def summed(array: "np.ndarray") -> "np.ndarray":
     """The sum of every rank's array."""
     if _count == 1:
         return array
     import torch
 
-    return add_up(torch.from_numpy(np.array(array, order="C"))).numpy()
+    return add_up(torch.from_numpy(array.copy(order="C"))).numpy()
 
 
 def add_up(tensor: "Tensor") -> "Tensor":
@@ -88,6 +97,15 @@ def gathered(item: T) -> list[T]:
         with _exchanging() as distributed:
             distributed.all_gather_object(items, item)
     return items
+
+
+def traded(items: Sequence[T]) -> list[T]:
+    """Send item r to rank r, and return what each rank has sent to this one."""
+    received = list(items)
+    for rank in range(_count if _count > 1 else 0):
+        with _exchanging() as distributed:
+            distributed.gather_object(items[rank], received if rank == _own else None, dst=rank)
+    return received
 
 
 def on_each(work: Callable[[], T]) -> T:

@@ -1,11 +1,17 @@
-"""Two calls into Linux's C library that Python does not wrap. Elsewhere they do nothing."""
+"""What the operating system offers beyond Python's wrappers. The C library's calls do nothing outside Linux."""
 
 import ctypes
+import os
 import sys
 from pathlib import Path
 
+MAX_READING_THREADS = 4
 _LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def reading_threads() -> int:
+    return min(MAX_READING_THREADS, os.cpu_count() or 1)
 
 
 def release_freed_memory() -> None:

@@ -4,9 +4,9 @@ import numpy as np
 
 from effselect.adapters.survey import Survey
 from effselect.dataset import Dataset, Field, IdLists, Layout, Plan, Shard, Split
+from effselect.dataset.folds import stratified_parts
 from effselect.errors import require
 from effselect.scoring.methods import score
-from effselect.selection.gate import stratified_parts
 from effselect.training.trainer import Trainer
 
 VALIDATION_PARTS = 10

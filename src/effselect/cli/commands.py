@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import effselect
+from effselect import ranks
 from effselect.cli.flags import with_flags
 from effselect.errors import require
 
@@ -26,6 +27,7 @@ Config = Annotated[
     typer.Option(metavar="FILE", help="A TOML file of options. Flags override it.", show_default=False),
 ]
 Options = dict[str, Any]
+SHARED_COMMANDS = ("select", "interactions")
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,9 +40,14 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _common(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    pass
+    command = context.invoked_subcommand
+    require(
+        command in SHARED_COMMANDS or not ranks.is_launched(),
+        f"{command} runs in one process. Start it without torchrun, which is for {' and '.join(SHARED_COMMANDS)}.",
+    )
 
 
 @app.command()
@@ -64,9 +71,10 @@ def select(data: Data = None, config: Config = None, *, options: Options) -> Non
     from effselect.cli import display
 
     options = _completed("select", options, config, data=data or None)
-    with display.live():
-        run = effselect.select(**options)
-    display.print_run(run)
+    with ranks.joined():
+        with display.live():
+            run = effselect.select(**options)
+        display.print_run(run)
 
 
 @app.command()
@@ -100,9 +108,10 @@ def interactions(data: Data = None, config: Config = None, *, options: Options) 
     from effselect.cli import display
 
     options = _completed("interactions", options, config, data=data or None)
-    with display.live():
-        run = effselect.interactions(**options)
-    display.print_interactions(run)
+    with ranks.joined():
+        with display.live():
+            run = effselect.interactions(**options)
+        display.print_interactions(run)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 
-from effselect import progress
+from effselect import progress, ranks
 from effselect.runs.summary import STAGES, caveats, size_text
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def live() -> Iterator[None]:
         TimeElapsedColumn(),
         console=console,
         transient=True,
-        disable=not console.is_terminal,
+        disable=not (console.is_terminal and ranks.is_first()),
         refresh_per_second=4,
     )
 
@@ -65,6 +65,9 @@ def live() -> Iterator[None]:
 
     logger, notes = logging.getLogger("effselect"), _Notes(console)
     logger.setLevel(logging.INFO)
+    if not ranks.is_first():  # all else is said by the first rank too
+        notes.setLevel(logging.WARNING)
+        notes.addFilter(logging.Filter("effselect.reading.delimited"))
     logger.addHandler(notes)
     try:
         with bars, progress.shown_by(task):

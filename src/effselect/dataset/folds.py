@@ -14,7 +14,7 @@ def stratified_parts(split: Split, parts: int, seed: int) -> Iterator[tuple[Spli
     for label, rows in enumerate(rows_by_class(split)):
         require(
             len(rows) >= parts,
-            f"Only {len(rows)} rows with the label {label} are left to share among {parts} held-out parts, which is too few. "
+            f"Only {len(rows)} rows with the label {label} are left for {parts} held-out parts, which is too few. "
             "Give more rows. A first run can also skip the gate, with --keep alone.",
         )
         part[random.permutation(rows)] = np.arange(len(rows)) % parts

@@ -19,6 +19,7 @@ def shard_folder(folder: Path, split: str, number: int) -> Path:
 
     They are `ids.npy`, `labels.npy`, where present `weights.npy` and `groups.npy`,
     and `list-N-offsets.npy` and `list-N-ids.npy` for the N-th multi-valued field.
+    Another rank's shard has no ids.
     """
     return folder / f"{split}-{number:05d}"
 
@@ -43,13 +44,15 @@ def open_dataset(folder: Path) -> Dataset:
 
 
 def _open_shard(folder: Path, layout: Layout) -> Shard:
+    labels, paths = _map(folder / "labels.npy"), (folder / "weights.npy", folder / "groups.npy")
+    weights, groups = (_map(path) if path.exists() else None for path in paths)
+    if not (folder / "ids.npy").exists():
+        return Shard(np.empty((len(labels), 0), np.int32), (), labels, weights, groups, is_held=False)
     lists = tuple(
         IdLists(_map(folder / f"list-{number}-offsets.npy"), _map(folder / f"list-{number}-ids.npy"))
         for number in range(len(layout.list_fields))
     )
-    paths = (folder / "weights.npy", folder / "groups.npy")
-    weights, groups = (_map(path) if path.exists() else None for path in paths)
-    return Shard(_map(folder / "ids.npy"), lists, _map(folder / "labels.npy"), weights, groups)
+    return Shard(_map(folder / "ids.npy"), lists, labels, weights, groups)
 
 
 def _map(path: Path) -> np.ndarray:

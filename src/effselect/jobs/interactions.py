@@ -75,7 +75,7 @@ def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = N
                 found = _found(dataset, source, settings, own, baselines, workspace)
                 found.figures["split_seed"] = reading.seed
                 publish(found, settings, workspace, fingerprint)
-            return Run(workspace.out, device=settings.device)
+            return Run(workspace.published(), device=settings.device)
 
     return in_folder(options.get("out"), run_at)
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import polars as pl
 
+from effselect import ranks
 from effselect.dataset import Dataset, Layout
 from effselect.files import save_tensors
 from effselect.jobs import measuring
@@ -38,6 +39,13 @@ class Selection:
 
 
 def publish(selection: Selection, settings: Settings, workspace: Workspace, fingerprint: str) -> None:
+    fields = measuring.field_figures(selection.dataset, selection.has_row, selection.scores, selection.layout)
+    ranks.on_first(lambda: _write(selection, fields, settings, workspace, fingerprint))
+
+
+def _write(
+    selection: Selection, fields: list[Record], settings: Settings, workspace: Workspace, fingerprint: str
+) -> None:
     dataset, scores, model = selection.dataset, selection.scores, selection.model
     assert dataset.folder is not None
     with workspace.publishing(fingerprint) as draft:
@@ -62,7 +70,8 @@ def publish(selection: Selection, settings: Settings, workspace: Workspace, fing
                     selection.full,
                 ),
                 **({"metrics": {}, "gate": None, "days": [rows_digest(dataset)]} | selection.figures),
-                "fields": measuring.field_figures(dataset, selection.has_row, scores, selection.layout),
+                "fields": fields,
+                "ranks": ranks.count(),
                 "seconds": workspace.seconds,
                 "layout": asdict(selection.layout),
             }

@@ -89,7 +89,7 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
             day = _Day(dataset, previous, settings, selection, workspace).run(options["ageing"])
             day.figures["days"] = [*days, today][-REMEMBERED_DAYS:]
             publish(day, settings, workspace, fingerprint)
-        return Run(workspace.out, device=settings.device)
+        return Run(workspace.published(), device=settings.device)
 
 
 class _Day:

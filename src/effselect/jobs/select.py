@@ -60,7 +60,7 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
                 job = _Job(dataset, settings, selection, workspace)  # which refuses before any stage is discarded
                 workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions()})
                 job.run()
-            return Run(workspace.out, device=settings.device)
+            return Run(workspace.published(), device=settings.device)
 
     return in_folder(options.get("out"), run_at)
 

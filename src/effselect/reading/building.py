@@ -3,25 +3,40 @@
 import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 
-from effselect import progress
+from effselect import progress, ranks
 from effselect.errors import InputError
 from effselect.reading import inference
 from effselect.reading.chunks import Source
-from effselect.reading.counting import LEAK_AUC, FieldCounts, build_vocabulary, count_field, row_kinds
+from effselect.reading.counting import (
+    HELD_OUT,
+    LEAK_AUC,
+    Census,
+    Counted,
+    Tally,
+    build_vocabularies,
+    count_field,
+    row_kinds,
+)
 from effselect.reading.numbers import AMBIGUOUS, FORMS, OTHER
 from effselect.reading.options import DataOptions
+from effselect.reading.places import Places
 from effselect.reading.presets import PRESETS
 from effselect.reading.roles import ROLE_NAMES, Roles, chunks_of, log_roles
-from effselect.reading.scan import THREADS, Scan, ScannedField
+from effselect.reading.scan import Scan, ScannedField
 from effselect.reading.schema import FieldRule, Schema
+from effselect.reading.sharing import own_share
+from effselect.reading.sources import Input
 from effselect.reading.splits import TRAIN, assign_splits
 from effselect.reading.writing import write_dataset
+from effselect.system import reading_threads
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +45,15 @@ class Builder:
     """Guesses roles from the first rows, so that one pass is enough; the training rows have the last word."""
 
     def __init__(
-        self, sources: Mapping[str, Sequence[Source]], options: DataOptions, frozen: Schema | None, min_count: int
+        self,
+        inputs: Mapping[str, Sequence[Input]],
+        sources: Mapping[str, Sequence[Source]],
+        options: DataOptions,
+        frozen: Schema | None,
+        min_count: int,
     ) -> None:
         self._sources, self._options, self._min_count = sources, options, min_count
+        self._inputs = inputs
         self._all = [source for own in sources.values() for source in own]
         self._preset = PRESETS.get(options.preset or "")
         if frozen:
@@ -52,46 +73,74 @@ class Builder:
         log_roles(self._schema)
 
     def write(self, folder: Path, fingerprint: str) -> None:
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(reading_threads()) as pool:
             # A second round has the roles that the training rows ask for, and so is the last.
             for _ in range(2):
                 with TemporaryDirectory(dir=folder) as scratch:
-                    if self._attempt(folder, Path(scratch), fingerprint, pool):
+                    if self._attempt(folder, self._scan(Path(scratch), pool), fingerprint, pool):
                         return
         raise InputError("The data changed while it was being read. Try again once it is complete.")
 
-    def _attempt(self, folder: Path, scratch: Path, fingerprint: str, pool: Executor) -> bool:
-        options = self._options
-        scan = Scan(self._sources, self._schema, self._undecided, scratch, pool)
+    def _scan(self, scratch: Path, pool: Executor) -> Scan:
+        def scan(*, divide: bool) -> Scan:
+            own = {
+                split: own_share(self._sources[split], inputs, divide=divide) for split, inputs in self._inputs.items()
+            }
+            return Scan(own, self._schema, self._undecided, Path(mkdtemp(dir=scratch)), pool, reading_threads())
+
+        if ranks.count() > 1:
+            # Whole files tell a real fault from a cut inside quotes, and know their line numbers.
+            with suppress(InputError):
+                return ranks.on_each(lambda: scan(divide=True))
+        return ranks.on_each(lambda: scan(divide=False))
+
+    def _attempt(self, folder: Path, scan: Scan, fingerprint: str, pool: Executor) -> bool:
+        scan.targets.require_two_classes()
         with progress.task("Counting and encoding"):
-            splits, kind = assign_splits(scan, self._schema, options, self._preset)
-            training = splits == TRAIN
-            kinds = row_kinds(training, scan.labels)
-
-            def count(field: ScannedField) -> tuple[FieldCounts, np.ndarray | None]:
-                if field.waits:
-                    field.learn_bins(training, options.bins)
-                counted = count_field(field, kinds, scan.weights)
-                if field.waits and field.rule.transform == "bins":
-                    return counted, field.number_forms(training)
-                undecided = field.rule.column in self._undecided
-                return counted, field.text_forms(counted.occurrences) if undecided else None
-
-            counted, forms = zip(*pool.map(count, scan.fields), strict=True)
+            places = Places(scan.rows)
+            splits, kind = assign_splits(scan, places, self._schema, self._options, self._preset)
+            counted, forms = self._count(scan, places.own(row_kinds(splits == TRAIN, places.whole(scan.labels))), pool)
             if not self._roles_hold(forms):
                 return False
-            self._check_cells(scan.fields, forms)
+            ranks.on_each(lambda: self._check_cells(scan.fields, forms))
             self._refuse_leaks(counted)
             schema = replace(self._schema, fields=tuple(field.rule for field in scan.fields), split=kind)
-            members: dict[str, list[int]] = {name: [] for name in schema.vocabularies}
-            for number, rule in enumerate(schema.fields):
-                members[rule.vocabulary].append(number)
-            built = pool.map(
-                lambda own: build_vocabulary(scan.fields[own[0]], [counted[n] for n in own], self._min_count),
-                members.values(),
-            )
-            write_dataset(folder, schema, scan, splits, dict(zip(members, built, strict=True)), fingerprint, pool)
+            write_dataset(folder, schema, scan, places, splits, counted, fingerprint, pool)
         return True
+
+    def _count(
+        self, scan: Scan, kinds: np.ndarray, pool: Executor
+    ) -> tuple[dict[str, Counted], list[np.ndarray | None]]:
+        """The vocabularies, and for each field whose role or decimal mark is open, its training cells' forms."""
+        training, forms = kinds != HELD_OUT, dict[ScannedField, np.ndarray]()
+        members: dict[str, list[ScannedField]] = {name: [] for name in self._schema.vocabularies}
+        for field in scan.fields:
+            members[field.rule.vocabulary].append(field)
+
+        def tally(field: ScannedField) -> Tally:
+            if field.waits:
+                field.learn_bins(training, self._options.bins)
+            own = count_field(field, kinds, scan.weights)
+            if field.waits and field.rule.transform == "bins":
+                forms[field] = field.number_forms(training)
+            elif field.rule.column in self._undecided:
+                forms[field] = field.text_forms(own.occurrences)
+            return own
+
+        def census(name: str) -> Census:
+            tallies = list(map(tally, members[name]))
+            return Census(members[name][0].table.texts, tallies)
+
+        # Largest first: ranks then merge vocabularies of like size at a time, and threads finish together.
+        sizes = ranks.summed(np.array([len(own[0].table) for own in members.values()]))
+        names = [self._schema.vocabularies[place] for place in np.argsort(-sizes, kind="stable")]
+        groups = [names[start : start + ranks.count()] for start in range(0, len(names), ranks.count())]
+        # Exchanges between ranks must keep their order, so those stay in one thread.
+        each = pool.map if ranks.count() == 1 else map
+        built = each(lambda group: build_vocabularies(list(map(census, group)), self._min_count), groups)
+        counted = dict(zip(names, chain.from_iterable(built), strict=True))
+        found = [ranks.summed(forms[field]) if field in forms else None for field in scan.fields]
+        return {name: counted[name] for name in members}, found
 
     def _inferred(self, rule: FieldRule, forms: np.ndarray | None) -> FieldRule:
         if forms is None or rule.edges is not None:
@@ -141,11 +190,12 @@ class Builder:
                     inference.refuse_text(self._all, name)
                 inference.check_numbers(self._all, name, training, self._options.decimal, commas_elsewhere=commas)
 
-    def _refuse_leaks(self, counted: Sequence[FieldCounts]) -> None:
+    def _refuse_leaks(self, counted: Mapping[str, Counted]) -> None:
+        aucs = {name: iter(own.vocabulary.aucs) for name, own in counted.items()}
         leaks = [
-            f"{rule.name!r} (AUC {own.auc:.3f})"
-            for rule, own in zip(self._schema.fields, counted, strict=True)
-            if own.auc >= LEAK_AUC and not self._allowed_leaks & {rule.name, rule.column}
+            f"{rule.name!r} (AUC {auc:.3f})"
+            for rule in self._schema.fields
+            if (auc := next(aucs[rule.vocabulary])) >= LEAK_AUC and not self._allowed_leaks & {rule.name, rule.column}
         ]
         if leaks:
             raise InputError(

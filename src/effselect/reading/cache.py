@@ -4,7 +4,6 @@ A process that uses a folder here holds a lock file named after it. The system f
 process ends, however it ends, so whatever has no held lock may be removed.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -16,11 +15,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
-import xxhash
 from filelock import FileLock, Timeout
 
 from effselect.errors import InputError
 from effselect.files import expanded
+from effselect.reading.digests import file_digests
 
 DEFAULT_BYTES = 20 * 10**9
 MANIFEST = "manifest.json"
@@ -53,14 +52,9 @@ def clear_cache() -> int:
     return _trim(cache_folder(), 0) if cache_folder().is_dir() else 0
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-
-
 def folder_digests(folder: Path) -> dict[str, str]:
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
+    return dict(zip((path.relative_to(folder).as_posix() for path in files), file_digests(files), strict=True))
 
 
 class Lease:

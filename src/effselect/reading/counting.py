@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import polars as pl
 
+from effselect import ranks
 from effselect.reading.scan import ScannedField
 from effselect.reading.spool import Spool
-from effselect.reading.value_table import stable_hashes
+from effselect.reading.texts import Texts
+from effselect.reading.value_table import ValueTable, stable_hashes
 
 HELD_OUT = 4
 """The kind of a row that is not for training. Those that are have the kind `2 * half + label`."""
@@ -18,25 +22,44 @@ MIN_ROWS_FOR_LEAK = 10
 
 
 @dataclass(frozen=True)
-class FieldCounts:
-    """Per provisional value, in the training rows."""
+class Tally:
+    """One field's training rows on one rank, per provisional value."""
 
-    occurrences: np.ndarray
-    counts: np.ndarray
-    auc: float
-    """How well this field alone predicts the label."""
+    by_kind: np.ndarray
+    weighted: np.ndarray | None
+    list_auc: float | None
+    """For lists, how well the field alone predicts the label."""
+
+    @cached_property
+    def occurrences(self) -> np.ndarray:
+        return sum(self.by_kind.T, np.zeros(len(self.by_kind), np.int64))
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The arrays per id begin with the OOV id."""
+    """The same on all ranks. The arrays per id begin with the OOV id."""
 
     values: pl.Series
     occurrences: np.ndarray
     counts: np.ndarray
     hashes: np.ndarray
+    aucs: list[float]
+    """How well each of its fields alone predicts the label."""
+    digest: int
+    """Of every value met, in any order."""
+
+
+class Counted(NamedTuple):
+    vocabulary: Vocabulary
     stored: np.ndarray
-    """Per provisional value, its row or `~hash`."""
+    """Per provisional value of this rank, its row or `~hash`."""
+
+
+class Census(NamedTuple):
+    """One rank's values of a vocabulary, and the tally of each field that shares it."""
+
+    texts: Texts
+    tallies: list[Tally]
 
 
 def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -49,25 +72,61 @@ def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return kinds
 
 
-def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -> FieldCounts:
+def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -> Tally:
     tally = np.zeros((len(field.table), HELD_OUT), np.uint32)
-    weighted = np.zeros(len(tally))
+    weighted = None if weights is None else np.zeros(len(tally))
     for rows, codes, lengths in field.blocks():
         _tally(codes, kinds[rows] if lengths is None else kinds[rows].repeat(lengths), tally)
-        if weights is not None:
+        if weights is not None and weighted is not None:
             own = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
             np.add.at(weighted, codes, own if lengths is None else own.repeat(lengths))
-    occurrences = sum(tally.T, np.zeros(len(tally), np.int64))
-    auc = _held_out_list_auc(field, kinds, tally) if field.rule.multi_valued else _held_out_auc(tally)
-    return FieldCounts(occurrences, occurrences if weights is None else weighted, auc)
+    return Tally(
+        tally, weighted, _held_out_list_auc(field, kinds, tally) if field.rule.multi_valued and len(kinds) else None
+    )
 
 
-def build_vocabulary(field: ScannedField, counted: Sequence[FieldCounts], min_count: int) -> Vocabulary:
-    """`counted` has an entry for each field that shares this one's table."""
-    occurrences = np.sum([own.occurrences for own in counted], axis=0)
-    counts = np.sum([own.counts for own in counted], axis=0, dtype=float)
+def build_vocabularies(censuses: Sequence[Census], min_count: int) -> list[Counted]:
+    """Up to one per rank. Rank r merges all counts of the r-th, and tells each rank what became of its values."""
+    nothing = [None] * ranks.count()
+    received = [census for census in ranks.traded([*censuses, *nothing][: ranks.count()]) if census]
+    replies: Sequence[Counted | None] = nothing
+    if received:
+        census, numbers = _merged(received)
+        vocabulary, stored = _vocabulary(census, min_count)
+        replies = [Counted(vocabulary, stored[own]) for own in numbers]
+    return [counted for counted in ranks.traded(replies) if counted]
+
+
+def _merged(censuses: Sequence[Census]) -> tuple[Census, Sequence[np.ndarray | slice]]:
+    """Also where each one's values now lie."""
+    if len(censuses) == 1:
+        return censuses[0], [slice(None)]
+    table = ValueTable()
+    numbers = [table.add(census.texts) for census in censuses]
+
+    def added(arrays: Sequence[Any]) -> np.ndarray:
+        total = np.zeros((len(table), *arrays[0].shape[1:]), arrays[0].dtype)
+        for places, own in zip(numbers, arrays, strict=True):
+            total[places] += own
+        return total
+
+    tallies = [
+        Tally(
+            added([own.by_kind for own in by_rank]),
+            None if by_rank[0].weighted is None else added([own.weighted for own in by_rank]),
+            max(by_rank, key=lambda own: own.by_kind.sum()).list_auc,
+        )
+        for by_rank in zip(*(census.tallies for census in censuses), strict=True)
+    ]
+    return Census(table.texts, tallies), numbers
+
+
+def _vocabulary(census: Census, min_count: int) -> Counted:
+    texts, tallies = census
+    occurrences = np.sum([own.occurrences for own in tallies], axis=0)
+    counts = np.sum([own.occurrences if own.weighted is None else own.weighted for own in tallies], axis=0, dtype=float)
     frequent = occurrences >= min_count
-    codes, texts = np.flatnonzero(frequent), field.table.texts
+    codes = np.flatnonzero(frequent)
     candidates = pl.DataFrame({"code": codes, "seen": -occurrences[codes], "value": texts.take(codes).to_series()})
     candidates = candidates.sort("seen", "value")
     codes, hashes = candidates["code"].to_numpy(), stable_hashes(texts)
@@ -75,13 +134,15 @@ def build_vocabulary(field: ScannedField, counted: Sequence[FieldCounts], min_co
     stored[codes] = np.arange(1, len(codes) + 1)
     # Sorted first, so that the sum does not depend on the order in which values were met.
     rare = np.sort(counts[~frequent & (occurrences > 0)]).sum()
-    return Vocabulary(
+    vocabulary = Vocabulary(
         candidates["value"],
         np.append(occurrences[~frequent].sum(), occurrences[codes]),
         np.append(rare, counts[codes]),
         np.append(np.int32(0), hashes[codes]),
-        stored,
+        [_held_out_auc(own.by_kind) if own.list_auc is None else own.list_auc for own in tallies],
+        int(hashes.sum(dtype=np.int64)),
     )
+    return Counted(vocabulary, stored)
 
 
 def _held_out_auc(tally: np.ndarray) -> float:

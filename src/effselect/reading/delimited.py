@@ -1,5 +1,7 @@
 """Delimited text files: where the header is, and rows that are each accounted for."""
 
+import codecs
+import copy
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +10,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import clevercsv
 import numpy as np
@@ -16,13 +18,15 @@ import numpy as np
 from effselect.errors import InputError, require
 from effselect.reading.chunks import Chunk, Column, Header, folded, require_few_columns
 from effselect.reading.limits import LONG_CELL, MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_LINES
-from effselect.reading.text_blocks import UndecodableError, text_blocks
+from effselect.reading.text_blocks import DECOMPRESSORS, UndecodableError, line_start, text_blocks
 from effselect.reading.texts import Texts, buffer_of
 from effselect.reading.tokenizer import OPEN_QUOTE, TEXT_AFTER_QUOTE, Rows, Tokenizer
 
 logger = logging.getLogger(__name__)
 
 SEPARATORS = ",\t;|"
+# These can be decoded from any line on.
+STATELESS_ENCODINGS = ("utf-8", "ascii", "iso8859", "cp125")
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 20
 SAMPLE_LINES, SAMPLE_CHARACTERS = 20, 8192
@@ -59,6 +63,7 @@ class DelimitedFile:
 
     def __init__(self, path: Path, form: TextFormat) -> None:
         self._path, self._encoding, self._noted = path, form.encoding, False
+        self._span: tuple[int, int] | None = None
         lines = self._first_lines()
         start = _line_with_names(lines, form)
         self._has_header = start is not None or not form.headerless
@@ -69,7 +74,7 @@ class DelimitedFile:
             f"{path}, line {start + 1}: NUL bytes stand where the first row belongs. If this is UTF-16 text, give "
             "--encoding utf-16-le; otherwise save it as CSV or Parquet.",
         )
-        self._titles = lines[:start]
+        self._titles, self._head = lines[:start], "".join(lines[: start + 1])
         self._separator = form.separator or _sniff(lines[start:])
         names = self._names(form)
         hint = " If its columns were not told apart, name --separator." if len(names) < 2 else ""
@@ -77,6 +82,22 @@ class DelimitedFile:
         self._named = len(names)
         self._unnamed = [n for n, name in enumerate(names, 1) if self._has_header and not name.strip()]
         self._labelled = form.label is not None and self.header.match(form.label) is not None
+
+    def part(self, start: float, end: float) -> Self | None:
+        """Cut at line breaks. One inside quotes leaves the earlier part with an open quote, which is refused."""
+        path, encoding = self._path, self._encoding
+        with path.open("rb") as file:
+            mark = file.read(3)
+        is_overruled = mark[:2] in (b"\xff\xfe", b"\xfe\xff") or (mark == codecs.BOM_UTF8 and encoding != "utf-8")
+        if path.suffix.lower() in DECOMPRESSORS or is_overruled or not encoding.startswith(STATELESS_ENCODINGS):
+            return None
+        size, head = path.stat().st_size, len(mark) + len(self._head.encode(encoding))
+        first, last = (line_start(path, max(round(share * size), head)) if share else 0 for share in (start, end))
+        part = copy.copy(self)
+        part._span = first, last
+        if first:
+            part._titles, part._has_header, part._unnamed = [], False, []
+        return part
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         positions = np.array(self.header.positions(names), np.int64)
@@ -100,8 +121,8 @@ class DelimitedFile:
             columns = {name: Column(Texts(piece.data, own)) for name, own in zip(names, spans, strict=True)}
             total += len(kept)
             yield Chunk(columns, len(kept), place, piece.progress)
-        require(total > 0, f"{self._path} has {'a header but ' * self._has_header}no rows.")
-        self._note(blank, piece.ends_in_line_break)
+        require(total > 0 or self._span is not None, f"{self._path} has {'a header but ' * self._has_header}no rows.")
+        self._note(blank, not total or piece.ends_in_line_break)
 
     def _first_lines(self) -> list[str]:
         try:
@@ -126,7 +147,7 @@ class DelimitedFile:
         tokenizer, unfinished, closed = Tokenizer(self._separator), b"", True
         line, titles = 1 + len(self._titles), sum(map(len, self._titles))
         try:
-            for text, final, progress in text_blocks(self._path, self._encoding, block_bytes):
+            for text, final, progress in text_blocks(self._path, self._encoding, block_bytes, self._span):
                 block, titles = text[titles:].encode(), max(0, titles - len(text))
                 closed = block.endswith((b"\n", b"\r")) if block else closed
                 data = buffer_of(unfinished, block)

@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from effselect import ranks
 from effselect.dataset import Dataset
 from effselect.dataset.storage import open_dataset
 from effselect.errors import require
 from effselect.reading.building import Builder
-from effselect.reading.cache import Entry, Lease, file_digest, folder_digests, scratch
+from effselect.reading.cache import Entry, Lease, folder_digests, scratch
 from effselect.reading.delimited import TextFormat
+from effselect.reading.digests import file_digests
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.presets import PRESETS
 from effselect.reading.roles import log_roles
@@ -43,7 +45,7 @@ def read(data: Data, options: DataOptions, frozen: Schema | None = None, *, ever
     else:
         # Tables are known by what they were encoded to, which spares a pass over them.
         lease = _build(inputs, options, frozen, min_count, "")
-        fingerprint = _digest(folder_digests(lease.folder), _settings(options))
+        fingerprint = _digest(ranks.gathered(folder_digests(lease.folder)), _settings(options))
         dataset = replace(_open(lease), fingerprint=fingerprint)
     sizes = (f"{len(split):,}" for split in (dataset.train, dataset.valid, dataset.test))
     logger.info("Rows: %s for training, %s for validation and %s for testing.", *sizes)
@@ -68,10 +70,13 @@ def _read_files(
     files = {split: files_behind(own, PRESETS.get(options.preset or "")) for split, own in inputs.items()}
     states = {path: _state(path) for own in files.values() for path in own}
     # The bytes themselves, since sizes and times can stay the same through a rewrite.
-    contents = {split: [(file_digest(path), path.suffix.lower()) for path in own] for split, own in files.items()}
+    contents = {
+        split: [*zip(file_digests(own, shared=True), (path.suffix.lower() for path in own), strict=True)]
+        for split, own in files.items()
+    }
     fingerprint = _digest(contents, _settings(options), frozen and [asdict(rule) for rule in frozen.fields])
-    entry = Entry(_digest(fingerprint, min_count, _reader_version()))
-    if entry.is_whole():
+    entry = Entry(_digest(fingerprint, min_count, _reader_version(), ranks.own(), ranks.count()))
+    if all(ranks.gathered(entry.is_whole())):
         log_roles(Schema.load(entry.folder / "schema.json"))
         logger.info("Reusing the encoded rows in %s.", entry.folder)
     else:
@@ -94,7 +99,7 @@ def _build(
     expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
     form = TextFormat(options.encoding, options.separator, expected, label, preset.headerless if preset else {})
     sources = {split: [open_source(item, form, preset, training=True) for item in own] for split, own in inputs.items()}
-    builder = Builder(sources, options, frozen, min_count)
+    builder = Builder(inputs, sources, options, frozen, min_count)
     lease = scratch()
     try:
         builder.write(lease.folder, fingerprint)
@@ -126,7 +131,7 @@ def _reader_version() -> list[str]:
     """The code behind an entry, which can change without a new version number in a checkout."""
     package = Path(__file__).parents[1]
     code = sorted([*package.glob("reading/*.py"), *package.glob("dataset/*.py")])
-    return [*map(file_digest, code), *map(_version, ("numpy", "polars", "clevercsv"))]
+    return [*file_digests(code), *map(_version, ("numpy", "polars", "clevercsv"))]
 
 
 _version = cache(version)

@@ -1,6 +1,5 @@
 """The one pass over the input. It leaves each field on disk, as provisional numbers of its values."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -8,9 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
-from effselect import progress
+from effselect import progress, ranks
 from effselect.errors import InputError
 from effselect.reading.chunks import Chunk, Column, Source
 from effselect.reading.numbers import FORMS, parse_numbers
@@ -24,8 +22,6 @@ from effselect.reading.times import times_in
 from effselect.reading.transforms import Transform, require_exact
 from effselect.reading.value_table import ValueTable
 
-THREADS = min(4, os.cpu_count() or 1)
-DIGEST_ROWS = 10_000
 BLOCK_ELEMENTS = 1 << 22
 MAX_NUMBERS_FOR_BINS = 1 << 21
 
@@ -96,12 +92,15 @@ class ScannedField:
 
     def learn_bins(self, training: np.ndarray, bins: int) -> None:
         """Fit bins to the training rows' numbers, and put every row into its bin."""
-        step, seen, sample = -(-np.count_nonzero(training) // MAX_NUMBERS_FOR_BINS), 0, []
+        by_rank = ranks.gathered(int(np.count_nonzero(training)))
+        step, seen, sample = -(-sum(by_rank) // MAX_NUMBERS_FOR_BINS), sum(by_rank[: ranks.own()]), [np.empty(0)]
         for rows, numbers in self._numbers.blocks():
             own = numbers[training[rows]]
             sample.append(own[-seen % step :: step].copy())
             seen += len(own)
-        self.rule = replace(self.rule, edges=quantile_edges(np.concatenate(sample), bins))
+        self.rule = replace(
+            self.rule, edges=quantile_edges(np.concatenate(ranks.gathered(np.concatenate(sample))), bins)
+        )
         transform = Transform(self.rule)
         for _, numbers in self._numbers.blocks():
             self._number(transform.binned(numbers))
@@ -113,10 +112,16 @@ class ScannedField:
 
 
 class Scan:
-    """All rows of DATA, then those given for validation, then those given for testing."""
+    """This rank's rows of DATA, then of those given for validation, then of those given for testing."""
 
     def __init__(
-        self, sources: Mapping[str, Sequence[Source]], schema: Schema, undecided: set[str], folder: Path, pool: Executor
+        self,
+        sources: Mapping[str, Sequence[Source]],
+        schema: Schema,
+        undecided: set[str],
+        folder: Path,
+        pool: Executor,
+        threads: int,
     ) -> None:
         tables = {name: ValueTable() for name in schema.vocabularies}
         self.fields = [
@@ -130,9 +135,10 @@ class Scan:
         # Fields that share a table stay in one thread.
         teams = [
             [field for field in self.fields if field.rule.vocabulary in own]
-            for own in (set(schema.vocabularies[start::THREADS]) for start in range(THREADS))
+            for own in (set(schema.vocabularies[start::threads]) for start in range(threads))
         ]
         labels, targets = Spool(folder / "labels", np.uint8), Targets(schema)
+        self.targets = targets
         with progress.task("Reading", sum(map(len, sources.values()))) as advance:
             for split, own in sources.items():
                 time = schema.time if split == "train" and schema.split == "time" else None
@@ -150,15 +156,6 @@ class Scan:
                         self.times.append(_required_times(chunk, time, schema.time_format))
                     list(pool.map(partial(_add_to_fields, chunk), teams))
         self.labels = labels.read(0, len(labels))
-
-    def digest(self) -> str:
-        """Tells these rows from others, however they are split: by labels, and values in order of arrival."""
-        digest = xxhash.xxh3_128(self.labels.data)
-        for field in self.fields:
-            texts = field.table.texts
-            digest.update(texts.data[: texts.spans[-1, 1]].data)
-            digest.update(field.codes.read(0, DIGEST_ROWS).data)
-        return digest.hexdigest()
 
 
 def _add_to_fields(chunk: Chunk, fields: Sequence[ScannedField]) -> None:

@@ -4,9 +4,11 @@ import logging
 
 import numpy as np
 
+from effselect import ranks
 from effselect.dataset.storage import SPLITS
 from effselect.errors import InputError, require
 from effselect.reading.options import DataOptions
+from effselect.reading.places import Places
 from effselect.reading.presets import Preset
 from effselect.reading.quantiles import nearest_cuts
 from effselect.reading.scan import Scan
@@ -19,26 +21,29 @@ SHARE = 0.1
 _WORDS = ("training", "validation", "test")
 
 
-def assign_splits(scan: Scan, schema: Schema, options: DataOptions, preset: Preset | None) -> tuple[np.ndarray, str]:
-    """uint8 per row: its position in `SPLITS`. Also the kind of split that it came to."""
-    splits = np.repeat(np.array([SPLITS.index(name) for name in scan.rows], np.uint8), list(scan.rows.values()))
-    shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in scan.rows}
-    random, kind, data = np.random.default_rng(options.seed), schema.split, slice(scan.rows["train"])
+def assign_splits(
+    scan: Scan, places: Places, schema: Schema, options: DataOptions, preset: Preset | None
+) -> tuple[np.ndarray, str]:
+    """uint8 per row of all ranks: its position in `SPLITS`. Also the kind of split that it came to."""
+    labels = places.whole(scan.labels)
+    splits = np.repeat(np.array([SPLITS.index(name) for name in places.rows], np.uint8), list(places.rows.values()))
+    shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in places.rows}
+    random, kind, data = np.random.default_rng(options.seed), schema.split, slice(places.rows["train"])
     if preset and list(shares) == [VALID]:
         shares = {VALID: preset.valid_share}
         if preset.halves_test:
             given = slice(data.stop, None)
-            splits[given], shares = _stratified(scan.labels[given], TEST, {VALID: 0.5}, random), {}
+            splits[given], shares = _stratified(labels[given], TEST, {VALID: 0.5}, random), {}
     if shares and kind == "time":
-        times = scan.times.read(0, len(scan.times))
+        times = np.concatenate(ranks.gathered(scan.times.read(0, len(scan.times))))
         if times.min() == times.max() and not (options.time or options.split):
             logger.warning("Column %r holds one time only, so rows are split at random.", schema.time)
             kind = "random"
         else:
             splits[data] = _by_time(times, shares, str(schema.time))
     if shares and kind == "random":
-        splits[data] = _stratified(scan.labels[data], TRAIN, shares, random)
-    _require_both_classes(scan, splits, schema)
+        splits[data] = _stratified(labels[data], TRAIN, shares, random)
+    _require_both_classes(scan, places.own(splits), schema)
     return splits, kind if shares else "given"
 
 
@@ -79,11 +84,11 @@ def _by_time(times: np.ndarray, shares: dict[int, float], name: str) -> np.ndarr
 
 def _require_both_classes(scan: Scan, splits: np.ndarray, schema: Schema) -> None:
     cells = 2 * splits + scan.labels
-    rows = np.array([np.count_nonzero(cells == cell) for cell in range(6)]).reshape(3, 2)
+    rows = ranks.summed(np.array([np.count_nonzero(cells == cell) for cell in range(6)])).reshape(3, 2)
     for split, label in np.argwhere(rows == 0):
         if not rows[:, label].any():
             raise InputError(
-                f"The label {schema.label!r} has one class only: it is {1 - label} in all {len(cells):,} rows. "
+                f"The label {schema.label!r} has one class only: it is {1 - label} in all {rows.sum():,} rows. "
                 "Name the right column in --label, or add rows of the other class."
             )
         raise InputError(
@@ -92,8 +97,8 @@ def _require_both_classes(scan: Scan, splits: np.ndarray, schema: Schema) -> Non
             f"{', or give --split random' if schema.split == 'time' else ''}."
         )
     if scan.weights is not None:
-        totals = sum(np.bincount(cells[part], weights, 6) for part, weights in scan.weights.blocks())
-        for split, label in np.argwhere(np.reshape(totals, (3, 2)) == 0):
+        totals = sum((np.bincount(cells[part], own, 6) for part, own in scan.weights.blocks()), np.zeros(6))
+        for split, label in np.argwhere(ranks.summed(totals).reshape(3, 2) == 0):
             raise InputError(
                 f"In the {_WORDS[split]} split, every row with the label {label} has the weight 0. "
                 f"Correct column {schema.weight!r}."

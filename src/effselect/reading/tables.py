@@ -36,10 +36,17 @@ def parquet_source(path: Path) -> Source:
 
 
 class PolarsTable:
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, name: str) -> None:
-        self._frame = frame
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, name: str, first_row: int | None = None) -> None:
+        """`first_row` is given for a part of a table."""
+        self._frame, self._first_row = frame, first_row
         with _reading(name):
             self.header = Header(name, frame.collect_schema().names())
+
+    def part(self, start: float, end: float) -> "PolarsTable":
+        with _reading(self.header.source):
+            rows = self._frame.lazy().select(pl.len()).collect().item()
+        first, last = round(start * rows), round(end * rows)
+        return PolarsTable(self._frame.slice(first, last - first), self.header.source, first)
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         source, start, size = self.header.source, 0, _chunk_rows(names)
@@ -49,9 +56,9 @@ class PolarsTable:
                 total, parts = len(frame), frame.iter_slices(size)
             else:
                 total, parts = frame.select(pl.len()).collect().item(), frame.collect_batches(chunk_size=size)
-            require(total > 0, f"{source} has no rows.")
+            require(total > 0 or self._first_row is not None, f"{source} has no rows.")
             for part in filter(len, parts):
-                place = partial(_place, source, start)
+                place = partial(_place, source, start + (self._first_row or 0))
                 columns = {name: polars_column(series, name, place) for name, series in zip(names, part, strict=True)}
                 start += len(part)
                 yield Chunk(columns, len(part), place, start / total)

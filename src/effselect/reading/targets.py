@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from effselect import ranks
+from effselect.errors import require
 from effselect.reading.chunks import Chunk, Column
 from effselect.reading.numbers import numbers_in, parse_numbers
 from effselect.reading.schema import Schema
@@ -42,6 +44,16 @@ class Targets:
                 raise chunk.refusal(name, position, f"so that it has three classes: -1, 0 and 1. {_LABEL_FIX}")
             self._meanings = np.append(self._meanings, np.int8(meaning))
         return (self._meanings == 1).view(np.uint8)[codes]
+
+    def require_two_classes(self) -> None:
+        """Among all ranks' rows."""
+        meanings = set(np.concatenate(ranks.gathered(self._meanings)).tolist())
+        require(not meanings >= {-1, 0}, f"The label {self._schema.label!r} holds both -1 and 0. {_LABEL_FIX}")
+
+    def shared_group_numbers(self) -> np.ndarray:
+        """For each number that `groups` gave, one that means the same on every rank."""
+        table = ValueTable()
+        return [table.add(texts) for texts in ranks.gathered(self._groups.texts)][ranks.own()]
 
     def weights(self, chunk: Chunk) -> np.ndarray | None:
         if (name := self._schema.weight) is None:

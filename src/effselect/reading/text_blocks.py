@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import mmap
 import re
 import sys
 import zlib
@@ -52,15 +53,26 @@ class UndecodableError(Exception):
         )
 
 
-def text_blocks(path: Path, encoding: str, block_bytes: int) -> Iterator[Block]:
-    """A byte-order mark overrules `encoding`. The last block is marked, and may be empty."""
+def line_start(path: Path, position: int) -> int:
+    """Where the first line after this byte starts, in a plain file whose line breaks are ASCII's."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        found = re.compile(LINE_BREAK.pattern.encode()).search(content, position)
+        return found.end() if found else len(content)
+
+
+def text_blocks(path: Path, encoding: str, block_bytes: int, span: tuple[int, int] | None = None) -> Iterator[Block]:
+    """A byte-order mark overrules `encoding`. The last block is marked, and may be empty.
+
+    `span` limits a plain file to some of its bytes.
+    """
     decoder = webencodings.IncrementalDecoder(webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")
     decompressed = DECOMPRESSORS.get(path.suffix.lower(), lambda file: file)
-    size, done = max(1, path.stat().st_size), 0
+    (start, end), done = span or (0, path.stat().st_size), 0
     with path.open("rb") as stored, decompressed(stored) as file:
+        stored.seek(start)
         while True:
             try:
-                block = file.read(block_bytes)
+                block = file.read(min(block_bytes, end - start - done) if span else block_bytes)
                 final = len(block) < block_bytes
                 text = decoder.decode(block, final)
             except UnicodeDecodeError as error:
@@ -70,6 +82,6 @@ def text_blocks(path: Path, encoding: str, block_bytes: int) -> Iterator[Block]:
                     f"{path} is cut off or damaged after byte {done:,} of its text ({error}). Copy it again."
                 ) from None
             done += len(block)
-            yield Block(text, final, stored.tell() / size)
+            yield Block(text, final, (stored.tell() - start) / max(1, end - start))
             if final:
                 return

@@ -34,7 +34,8 @@ class ValueTable:
 
     @property
     def texts(self) -> Texts:
-        return Texts(self._data, self._spans[: self._size])
+        used = int(self._spans[self._size - 1, 1]) if self._size else 0
+        return Texts(self._data[: used + PADDING], self._spans[: self._size])
 
     def add(self, texts: Texts) -> np.ndarray:
         """The number of each text's value, as int32."""

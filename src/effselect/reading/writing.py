@@ -8,15 +8,20 @@ from pathlib import Path
 import numba
 import numpy as np
 import polars as pl
+import xxhash
 
+from effselect import ranks
 from effselect.dataset.storage import PER_ID_ARRAYS, SPLITS, shard_folder, write_description
 from effselect.errors import require
-from effselect.reading.counting import Vocabulary
+from effselect.reading.counting import Counted, Vocabulary
+from effselect.reading.places import Places
 from effselect.reading.scan import Scan, ScannedField
 from effselect.reading.schema import Schema
 from effselect.reading.spool import Spool
+from effselect.reading.value_table import stable_hashes
 
 BLOCK_CELLS = 1 << 21
+DIGEST_ROWS = 10_000
 ROWS_DIGEST = "rows.txt"
 SPLIT_OF_ROWS = "splits.npy"
 """For each input row, the position of its split in `SPLITS`."""
@@ -26,38 +31,59 @@ def write_dataset(
     folder: Path,
     schema: Schema,
     scan: Scan,
-    splits: np.ndarray,
-    vocabularies: Mapping[str, Vocabulary],
+    places: Places,
+    all_splits: np.ndarray,
+    counted: Mapping[str, Counted],
     fingerprint: str,
     pool: Executor,
 ) -> None:
+    """Each rank has a shard of each split. Of other ranks' shards, all but the ids is written."""
+    vocabularies, splits = {name: own.vocabulary for name, own in counted.items()}, places.own(all_splits)
     layout = schema.layout(tuple(len(own.values) for own in vocabularies.values()))
     require(layout.table_rows < 2**31, "There are more than 2^31 candidate values. Raise --min-count.")
-    for vocabulary, start in zip(vocabularies.values(), layout.starts, strict=True):
-        vocabulary.stored[vocabulary.stored > 0] += start
-    shards = [shard_folder(folder, name, 0) for name in SPLITS]
-    for shard in shards:
-        shard.mkdir()
-    fields = [(field, vocabularies[field.rule.vocabulary].stored) for field in scan.fields]
+    for (_, stored), start in zip(counted.values(), layout.starts, strict=True):
+        stored[stored > 0] += start
     values = pool.submit(_write_values, folder / "values.parquet", vocabularies)
+    labels = places.whole(scan.labels)
+    _write_per_row(folder, "labels", labels, places, all_splits)
+    if scan.weights is not None:
+        _write_per_row(folder, "weights", places.whole(scan.weights.read(0, len(splits))), places, all_splits)
+    if scan.groups is not None:
+        groups = scan.targets.shared_group_numbers()[scan.groups.read(0, len(splits))]
+        _write_per_row(folder, "groups", places.whole(groups), places, all_splits)
+    (folder / ROWS_DIGEST).write_text(_rows_digest(labels, scan, places, vocabularies), encoding="utf-8")
+    shards = [shard_folder(folder, name, ranks.own()) for name in SPLITS]
+    fields = [(field, counted[field.rule.vocabulary].stored) for field in scan.fields]
     _write_singles(shards, splits, [fields[number] for number in layout.single_fields], pool)
     for number, position in enumerate(layout.list_fields):
         _write_lists(shards, splits, number, *fields[position])
-    for number, shard in enumerate(shards):
-        np.save(shard / "labels.npy", scan.labels[splits == number])
-    for name, dtype, spool in (("weights", np.float32, scan.weights), ("groups", np.int32, scan.groups)):
-        for number, shard in enumerate(shards if spool is not None else ()):
-            assert spool is not None
-            out = Spool(shard / f"{name}.npy", dtype)
-            for rows, block in spool.blocks():
-                out.append(block[splits[rows] == number])
-            out.finish()
     values.result()
-    (folder / ROWS_DIGEST).write_text(scan.digest(), encoding="utf-8")
-    np.save(folder / SPLIT_OF_ROWS, splits)
+    np.save(folder / SPLIT_OF_ROWS, all_splits)
     schema.save(folder / "schema.json")
     per_id = {name: np.concatenate([getattr(own, name) for own in vocabularies.values()]) for name in PER_ID_ARRAYS}
     write_description(folder, layout, fingerprint, **per_id)
+
+
+def _write_per_row(folder: Path, name: str, whole: np.ndarray, places: Places, all_splits: np.ndarray) -> None:
+    for rank in range(ranks.count()):
+        own, splits = places.of_rank(whole, rank), places.of_rank(all_splits, rank)
+        for number, split in enumerate(SPLITS):
+            shard_folder(folder, split, rank).mkdir(exist_ok=True)
+            np.save(shard_folder(folder, split, rank) / f"{name}.npy", own[splits == number])
+
+
+def _rows_digest(labels: np.ndarray, scan: Scan, places: Places, vocabularies: Mapping[str, Vocabulary]) -> str:
+    """Tells these rows from others, however they are split or shared: by labels, values, and the first rows' cells."""
+    rows = max(min(DIGEST_ROWS - places.first, places.own_data_rows), 0)
+    positions = places.first + 1 + np.arange(rows)
+
+    def first_cells(field: ScannedField) -> int:
+        factors = positions if field.lengths is None else positions.repeat(field.lengths.read(0, rows))
+        return int((stable_hashes(field.table.texts.take(field.codes.read(0, len(factors)))) * factors).sum())
+
+    cells = ranks.summed(np.array([first_cells(field) for field in scan.fields]))
+    sums = np.append(cells, [own.digest for own in vocabularies.values()])
+    return xxhash.xxh3_128_hexdigest(labels.tobytes() + sums.tobytes())
 
 
 def _write_values(path: Path, vocabularies: Mapping[str, Vocabulary]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from effselect import ranks
 from effselect.dataset import Batch, Layout
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Coverage:
             self._hits += np.bincount(fields, hits, batch.fields)
 
     def oov_shares(self) -> np.ndarray:
-        return 1 - self._hits / np.maximum(self._seen, 1)
+        return 1 - ranks.summed(self._hits) / np.maximum(ranks.summed(self._seen), 1)
 
     def warn_of_jumps(self, expected: Sequence[float]) -> None:
         """Name each field that has lost a fifth of its traffic to OOV, or most of what it had."""

@@ -6,12 +6,13 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from effselect.errors import EffselectError, InputError, require
+from effselect import ranks
+from effselect.errors import EffselectError, InputError, RankError, require
 from effselect.files import expanded, flush, replacing
 from effselect.runs.record import OWN_FILES, REPORT, NewerFormatError, Record, kind_of, read_record, resembles_a_run
 from effselect.system import exchange, release_freed_memory
@@ -27,7 +28,7 @@ class Workspace:
     def __init__(self, out: Path, kind: str, settings: Record, overwrite: bool) -> None:
         self.kind = kind
         self.out, self.settings, self._overwrite = out, settings, overwrite
-        self.folder = out.with_name(f".{out.name}.effselect")
+        self.folder = out.parent / f".{out.name}.effselect"
         self.stages = self.folder / "stages"
         """Finished stages and epochs."""
         self.seconds: dict[str, float] = {}
@@ -35,6 +36,15 @@ class Workspace:
 
     def holds(self, fingerprint: str | None = None) -> bool:
         """Whether `out` is this very run already. Anything else there that must not be replaced is refused."""
+        return ranks.on_first(lambda: self._holds(fingerprint))
+
+    def published(self) -> Path:
+        """`out`, which only the first rank is sure to see."""
+        if not ranks.is_first():
+            raise ranks.NothingLeftError
+        return self.out
+
+    def _holds(self, fingerprint: str | None = None) -> bool:
         out = self.out
         require(out.is_dir() or not out.exists(), f"--out {out} is a file. Name a new folder.")
         names = {path.name for path in out.glob("*")} - set(DESKTOP_FILES)
@@ -69,6 +79,9 @@ class Workspace:
 
     def resume(self, identity: Record) -> None:
         """Keep the stages of an interrupted job only if it had the same settings and identity."""
+        ranks.on_first(lambda: self._resume(identity))
+
+    def _resume(self, identity: Record) -> None:
         deciding = {name: value for name, value in self.settings.items() if name != "show_values"}
         path, text = self.stages / "job.json", json.dumps([deciding, identity], sort_keys=True)
         self._is_resumed = True
@@ -106,7 +119,7 @@ class Workspace:
         yield draft
         for path in draft.iterdir():
             flush(path)
-        self.holds(fingerprint)  # files may have been put there while the job ran
+        self._holds(fingerprint)  # files may have been put there while the job ran
         if not self.out.exists():
             draft.rename(self.out)
         elif not exchange(draft, self.out):
@@ -126,6 +139,14 @@ class Workspace:
 @contextmanager
 def claim(out: Path, kind: str, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
     """Be the only job aimed at `out`. The workspace stays only where repeating the job can use it."""
+    with ExitStack() as stack:
+        workspaces = [Workspace(out.absolute(), kind, settings, overwrite)]
+        ranks.on_first(lambda: workspaces.append(stack.enter_context(_claimed(out, kind, settings, inputs, overwrite))))
+        yield workspaces[-1]
+
+
+@contextmanager
+def _claimed(out: Path, kind: str, settings: Record, inputs: Sequence[Path], overwrite: bool) -> Iterator[Workspace]:
     out = Path(os.path.realpath(expanded(out)))
     require(not out.is_symlink(), f"--out {out} is a loop of links. Name another folder.")
     for path in inputs:
@@ -149,8 +170,10 @@ def claim(out: Path, kind: str, settings: Record, inputs: Sequence[Path], *, ove
         was_interrupted = workspace.stages.exists()
         try:
             workspace.restore_previous()
-            workspace.holds()
+            workspace._holds()
             yield workspace
+        except RankError:
+            raise
         except EffselectError as error:
             # A mistyped command must not cost an interrupted job its stages.
             if not (was_interrupted and isinstance(error, InputError)):

@@ -47,7 +47,7 @@ class Chunk:
 
 
 def field_major(split: Split, folder: Path | None, workers: Workers) -> list[Chunk]:
-    """A copy of the split's ids in a nameless file, which the system frees however the process ends."""
+    """A copy of this rank's ids in a nameless file, which the system frees however the process ends."""
     layout = split.layout
 
     def transpose(rows: np.ndarray) -> dict[int, list[np.ndarray]]:
@@ -56,6 +56,10 @@ def field_major(split: Split, folder: Path | None, workers: Workers) -> list[Chu
         arrays = {field: [ids] for field, ids in zip(layout.single_fields, singles, strict=True)}
         return arrays | {field: list(batch.list_ids(field)) for field in layout.list_fields}
 
+    # A rank's rows lie together, as long as the split keeps the order in which they were read.
+    spans = [slice(rows[0], rows[-1] + 1) for rows in split.held_rows(CHUNK_ROWS)]
+    if not spans:
+        return []
     with tempfile.TemporaryFile(dir=folder) as file:
 
         def write(array: np.ndarray) -> slice:
@@ -64,7 +68,7 @@ def field_major(split: Split, folder: Path | None, workers: Workers) -> list[Chu
 
         places = [
             {field: [write(array) for array in arrays] for field, arrays in chunk.items()}
-            for chunk in workers.map(transpose, split.ordered_rows(CHUNK_ROWS))
+            for chunk in workers.map(transpose, split.held_rows(CHUNK_ROWS))
         ]
         file.flush()
         stored = np.asarray(np.memmap(file, np.uint8, "r"))
@@ -74,10 +78,10 @@ def field_major(split: Split, folder: Path | None, workers: Workers) -> list[Chu
 
     return [
         Chunk(
-            slice(n * CHUNK_ROWS, (n + 1) * CHUNK_ROWS),
+            span,
             {field: column(parts) for field, parts in chunk.items()},
         )
-        for n, chunk in enumerate(places)
+        for span, chunk in zip(spans, places, strict=True)
     ]
 
 

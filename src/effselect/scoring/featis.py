@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from effselect import progress
+from effselect import progress, ranks
 from effselect.dataset import Split
 from effselect.models.click_model import ClickModel, gather_rows, sum_by_place
 from effselect.scoring.options import ScoringOptions
@@ -49,7 +49,7 @@ def featis(
     total_weight = len(split) if split.weights is None else split.weights.sum(dtype=float)
 
     def score_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        batch = split.batch(rows)
+        batch = straddling.get(rows[0]) or split.batch(rows)
         ids, places = np.unique(batch.ids, return_inverse=True)
         steps = (gather_rows(model.table, ids) - gather_rows(start, vocabulary_of_id[ids])) / len(points)
         if not times_change:
@@ -67,12 +67,16 @@ def featis(
             scores += absolute_terms(terms, options)
         return ids, scores.cpu().numpy()
 
+    # The absolute value is of a whole batch's sum, so the rank with a batch's first row takes all of it.
+    batches = [rows for rows in split.ordered_rows(batch_size) if len(split.held_among(rows[:1]))]
+    incomplete = ranks.gathered([rows for rows in batches if len(split.held_among(rows)) < len(rows)])
+    straddling = {rows[0]: split.fetched(rows) for own in incomplete for rows in own}
     totals = np.zeros(model.layout.table_rows)
     with (
         device.workers() as workers,
-        progress.task("Scoring values", -(-len(split) // batch_size)) as advance,
+        progress.task("Scoring values", len(batches)) as advance,
     ):
-        for ids, scores in workers.map(score_batch, split.ordered_rows(batch_size)):
+        for ids, scores in workers.map(score_batch, batches):
             totals[ids] += scores
             advance(1)
-    return totals / total_weight
+    return ranks.summed(totals) / total_weight

@@ -5,6 +5,7 @@ Asked one at a time, two new ids for one item would each claim the whole of its 
 
 import numpy as np
 
+from effselect import ranks
 from effselect.dataset import Dataset
 from effselect.scoring.columns import field_major
 from effselect.scoring.regression import MAX_STEP
@@ -40,7 +41,7 @@ def joint_pulls(
         sums[ids] = 0
         for rows, column in columns:
             column.add_derivatives(odds[rows], train.labels[rows], weights[rows], sums)
-        slopes, curvatures, margins = sums[ids].T
+        slopes, curvatures, margins = ranks.summed(sums[ids]).T
         stiffness = (curvatures + margins) * len(fields)
         # What all values with a row, or all without, have in common is the backbone's or OOV's to learn.
         side = has_row[ids].astype(int)

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import torch
 
-from effselect import progress
+from effselect import progress, ranks
 from effselect.dataset import Split
 from effselect.models.click_model import ClickModel, gather_rows
 from effselect.training.device import Device
@@ -63,10 +63,10 @@ def loss_terms(
 
     sums = np.zeros((split.layout.table_rows, len(LossTerms._fields)))
     with device.workers() as workers, progress.task("Measuring each value's effect", len(split)) as advance:
-        for parts in workers.map(terms, split.ordered_rows(device.pass_rows)):
+        for parts in workers.map(terms, split.held_rows(device.pass_rows)):
             _add(sums, *parts)
             advance(device.pass_rows)
-    return LossTerms(*sums.T)
+    return LossTerms(*ranks.summed(sums).T)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -3,10 +3,11 @@
 import heapq
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from effselect import progress
+from effselect import progress, ranks
 from effselect.dataset import Split
 
 
@@ -27,18 +28,23 @@ def most_covering(split: Split, batches: Sequence[np.ndarray], count: int) -> li
     uncovered = split.layout.value_mask()
     additions: dict[int, np.ndarray] = {}
 
+    def held_values(batch: int) -> np.ndarray:
+        ids = split.batch(split.held_among(batches[batch])).ids
+        return np.unique(ids[uncovered[ids]])
+
     def new_values(batch: int) -> np.ndarray:
         if batch in additions:
             return additions[batch][uncovered[additions[batch]]]
-        ids = split.batch(batches[batch]).ids
-        return np.unique(ids[uncovered[ids]])
+        return reduce(np.union1d, ranks.gathered(held_values(batch)))
 
     with progress.task("Choosing warm-up batches", len(batches) + count) as advance:
         # The first figures are not kept with their ids: those would be as large as the data.
-        bounds = []
+        sizes = np.zeros(len(batches), np.int64)
         for batch in range(len(batches)):
-            bounds.append((-len(new_values(batch)), batch))
+            sizes[batch] = len(held_values(batch))
             advance(1)
+        # A value that several ranks hold counts for each, which still leaves an upper bound.
+        bounds = [(-size, batch) for batch, size in enumerate(ranks.summed(sizes).tolist())]
         heapq.heapify(bounds)
         picked: list[int] = []
         while len(picked) < count:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from effselect import ranks
 from effselect.dataset import Dataset, Split
 from effselect.progress import Advance
 from effselect.scoring.columns import Chunk, field_major
@@ -25,7 +26,7 @@ class Regression:
 
     def __init__(self, dataset: Dataset) -> None:
         train = dataset.train
-        self.layout, self._labels = dataset.layout, train.labels
+        self.layout, self._labels, self._held = dataset.layout, train.labels, train.held
         with cpu_workers() as workers:
             chunks = field_major(train, dataset.folder, workers)
         self._portions = [chunks[n :: workers.count] for n in range(min(workers.count, len(chunks)))]
@@ -59,15 +60,16 @@ class Regression:
         self.intercept, self._odds[:] = np.log(self._base_odds), self._base_odds
 
     def training_logits(self, rows: slice = slice(None)) -> np.ndarray:
-        return np.log(self._odds[rows])
+        held = self._held
+        return ranks.summed(np.log(self._odds[rows]) * (True if held is None else held[rows]))
 
     def logits(self, split: Split) -> np.ndarray:
-        logits = np.empty(len(split), np.float32)
+        logits = np.zeros(len(split), np.float32)
         for batch in split.batches(16_384):
             terms = self.weights[batch.ids]
             cells = terms if batch.cells is None else np.bincount(batch.cells, terms * batch.shares)
             logits[batch.rows] = self.intercept + cells.reshape(len(batch), -1).sum(1)
-        return logits
+        return ranks.summed(logits)
 
     def _step(self, vocabulary: int, damping: float, workers: Workers) -> None:
         start = self.layout.starts[vocabulary]
@@ -108,7 +110,7 @@ class Regression:
                     chunk.columns[field].add_derivatives(*per_row, self._sums[portion])
 
         workers.run(add, range(len(self._portions)))
-        return self._sums[:, ids].sum(0).T
+        return ranks.summed(self._sums[:, ids].sum(0)).T
 
     def _follow(self, fields: np.ndarray, workers: Workers) -> None:
         def scale(chunks: list[Chunk]) -> None:

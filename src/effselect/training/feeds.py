@@ -90,11 +90,10 @@ class ResidentFeed:
             self._ids[done : done + len(batch)] = on_device(batch.single_ids(batch.fields), place)
             done += len(batch)
         self._drop = dropout.on_device(place) if dropout else None
-        self._generator = None if place.type == "meta" else torch.Generator(place)
+        self._generator = torch.Generator(place)
 
     def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
-        if self._generator:
-            self._generator.manual_seed(int(random.integers(2**62)) + ranks.own())
+        self._generator.manual_seed(int(random.integers(2**62)) + ranks.own())
         order = torch.randperm(len(self._ids), generator=self._generator, device=self._ids.device)
         return iter(order.tensor_split(-(-self._all_rows // size)))
 

@@ -1,0 +1,39 @@
+"""Which stretch of the input each rank reads."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from effselect import ranks
+from effselect.reading.chunks import Source
+
+# A smaller file is not worth cutting.
+MIN_DIVIDED_BYTES = 1 << 16
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    def part(self, start: float, end: float) -> Source | None:
+        """The rows between two shares of the file. None, for all shares alike, where it cannot be cut."""
+        ...
+
+
+def own_share(sources: Sequence[Source], inputs: Sequence[object], *, divide: bool) -> list[Source]:
+    """This rank's equal stretch of all the bytes, so that ranks in order hold the rows in order.
+
+    A file that is not cut goes to the rank that its middle falls to.
+    """
+    if ranks.count() == 1:
+        return list(sources)
+    sizes = [item.stat().st_size if isinstance(item, Path) else 1 for item in inputs]
+    first, last = (sum(sizes) * rank // ranks.count() for rank in (ranks.own(), ranks.own() + 1))
+    own, offset = [], 0
+    for source, size in zip(sources, sizes, strict=True):
+        start, end = max(first - offset, 0), min(last - offset, size)
+        offset += size
+        is_cut = divide and size >= MIN_DIVIDED_BYTES and 0 < end - start < size
+        if is_cut and isinstance(source, Divisible) and (part := source.part(start / size, end / size)):
+            own.append(part)
+        elif start <= size // 2 < end:
+            own.append(source)
+    return own

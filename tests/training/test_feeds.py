@@ -1,0 +1,89 @@
+"""The path that a GPU takes, run here on the processor, on the meta device, and on CUDA where there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from planted import CPU, from_codes, main_effects, mixed, quick_trainer, whole
+
+from effselect.models.backbones import BACKBONES
+from effselect.training import feeds
+from effselect.training.dense_adam import DenseAdam
+from effselect.training.device import Device
+from effselect.training.evaluation import evaluate
+from effselect.training.feeds import ResidentFeed, Rows, stays_on_device
+from effselect.training.hooks import Hooks
+from effselect.training.id_dropout import IdDropout
+from effselect.training.row_adam import RowAdam
+from effselect.training.stepping import Stepper
+from effselect.training.workers import Workers
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def stepper_on(device, model, dataset):
+    trainer = replace(quick_trainer(model=model, batch_size=500), device=device)
+    return Stepper(trainer.build(dataset.layout), dataset, trainer.options, device, Workers(), Hooks(), 1.0, 0)
+
+
+def test_resident_rows_come_once_an_epoch_with_their_own_labels_and_weights():
+    rows = np.arange(500)
+    train = from_codes(np.column_stack([rows, rows % 7]), rows % 3 == 0, rows + 1.0).train
+    feed = ResidentFeed(Rows(train, train.labels, -train.weights), CPU.place)
+    steps = [feed.examples(own, None) for own in feed.epoch(64, np.random.default_rng(0))]
+    ids = torch.cat([own.batch.ids for own in steps]).view(-1, 2).numpy()
+    order = ids[:, 0].argsort()
+    assert len(steps) == 7
+    assert not (order == np.arange(400)).all()
+    np.testing.assert_array_equal(ids[order], whole(train).single_ids(2))
+    for place, expected in enumerate((train.labels, train.weights, -train.weights), 1):
+        np.testing.assert_array_equal(torch.cat([own[place] for own in steps])[order], expected)
+
+
+def test_id_dropout_on_a_device_has_the_same_chances():
+    dataset, _ = main_effects(300, (6, 40))
+    dropout, ids = IdDropout(dataset, 5), np.tile(whole(dataset.train).ids, 400)
+    on_device = dropout.on_device(CPU.place)(torch.from_numpy(ids), torch.Generator().manual_seed(0)).numpy()
+    dropout.apply(ids, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(on_device), np.bincount(ids), rtol=0.03, atol=60)
+
+
+def test_a_model_learns_from_resident_rows_with_the_tensor_optimiser(monkeypatch):
+    dataset, trainer = main_effects()[0], quick_trainer(epochs=6)
+    usual = evaluate(trainer.fit(dataset).model, dataset.test, CPU).auc()
+    monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
+    monkeypatch.setattr(RowAdam, "_step_compiled", lambda own, parts, size, _: own._step_with_tensors(parts, size))
+    assert evaluate(trainer.fit(dataset).model, dataset.test, CPU).auc() == pytest.approx(usual, abs=0.01)
+
+
+@pytest.mark.parametrize("model", BACKBONES)
+def test_a_step_reads_nothing_back_from_the_device(model, monkeypatch):
+    """A meta tensor has no content, so anything that would wait for a value fails."""
+    monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
+    # The meta device has no autocast, generator or fused Adam.
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
+    monkeypatch.setattr(torch, "Generator", lambda _, own=torch.Generator: own())
+    monkeypatch.setattr(DenseAdam, "step", lambda *_: None)
+    assert sum(stepper_on(Device(torch.device("meta"), False), model, main_effects(1000)[0]).epoch()) == 800
+
+
+def test_rows_stay_on_a_gpu_only_where_they_fit(monkeypatch):
+    gpu, free = torch.device("cuda"), [10**9]
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free[0], 10**10))
+    assert stays_on_device(main_effects()[0].train, gpu)
+    assert not stays_on_device(mixed().train, gpu)
+    free[0] = 100_000
+    assert not stays_on_device(main_effects()[0].train, gpu)
+
+
+@needs_cuda
+@pytest.mark.parametrize("model", BACKBONES)
+def test_a_step_on_cuda_does_not_synchronise(model):
+    stepper = stepper_on(Device.choose("cuda"), model, main_effects()[0])
+    assert sum(stepper.epoch()) == 4800
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert sum(stepper.epoch()) == 4800
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
