@@ -1,6 +1,7 @@
 """The path that a GPU takes, run here on the processor, on the meta device, and on CUDA where there is one."""
 
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -61,6 +62,7 @@ def test_a_model_learns_from_resident_rows_with_the_tensor_optimiser(monkeypatch
 def test_a_step_reads_nothing_back_from_the_device(model, monkeypatch):
     """A meta tensor has no content, so anything that would wait for a value fails."""
     monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
+    import_module("torch._dynamo")  # the meta device does so later, which the patches below would break
     # The meta device has no autocast, generator or fused Adam.
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
     monkeypatch.setattr(torch, "Generator", lambda _, own=torch.Generator: own())
