@@ -7,9 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
+
+import polars as pl
 
 from effselect.reading.generated import ClickGenerator
 
@@ -23,13 +27,46 @@ class Measured(NamedTuple):
     output: str
 
 
-def generated_file(folder: Path, rows: int) -> Path:
-    path = folder / f"generated-{rows}.csv"
+def generated_file(folder: Path, rows: int, fields: int = 39, suffix: str = ".csv") -> Path:
+    path = folder / f"generated-{rows}{f'x{fields}' * (fields != 39)}{suffix}"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        ClickGenerator.criteo_like().write_csv(partial := path.with_suffix(".partial"), rows)
+        partial = path.with_suffix(".partial")
+        if suffix == ".csv":
+            generator_of(fields).write_csv(partial, rows)
+        else:
+            pl.scan_csv(generated_file(folder, rows, fields), infer_schema=False).cast({"click": pl.Int8}).sink_parquet(
+                partial
+            )
         partial.rename(path)
     return path
+
+
+def generator_of(fields: int) -> ClickGenerator:
+    """The Criteo-like fields: a spread of them, all 39, or those and copies of their small ones with no effect."""
+    whole = ClickGenerator.criteo_like()
+    if fields < len(whole.fields):
+        return replace(whole, fields=whole.fields[:: -(-len(whole.fields) // fields)], interactions=())
+    small = cycle(field for field in whole.fields if field.values < 20_000)
+    more = (replace(next(small), name=f"X{n}", effect=0.0, copy_of=None) for n in range(fields - len(whole.fields)))
+    return replace(whole, fields=(*whole.fields, *more))
+
+
+def split_files(whole: Path, folder: Path) -> list[Path]:
+    """The first 80% of the rows, and two tenths."""
+    is_csv = whole.suffix == ".csv"
+    frame = pl.scan_csv(whole, infer_schema=False) if is_csv else pl.scan_parquet(whole)
+    tenth, paths = frame.select(pl.len()).collect().item() // 10, []
+    for name, start, length in (("train", 0, 8), ("valid", 8, 1), ("test", 9, 1)):
+        paths.append(folder / f"{name}{whole.suffix}")
+        part = frame.slice(start * tenth, length * tenth)
+        (part.sink_csv if is_csv else part.sink_parquet)(paths[-1])
+    return paths
+
+
+def peer(python: str, files: list[Path], *variants: str) -> tuple[Measured, dict]:
+    measured = measure(python, Path(__file__).with_name("peer_rechub.py"), *files, *variants)
+    return measured, json.loads(measured.output.splitlines()[-1])
 
 
 def measure(*command: object, cache: Path | None = None) -> Measured:

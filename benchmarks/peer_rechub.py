@@ -1,26 +1,65 @@
-"""Read three CSV files and train a DCN for one epoch with torch-rechub; print the figures as JSON.
+"""`peer_rechub.py TRAIN VALID TEST MODEL:PRECISION...`: one epoch of each with torch-rechub, printed as JSON.
 
-`speed.py` runs this in an environment that has torch-rechub. Encoding is pandas and LabelEncoder, as in
+It runs in an environment that has torch-rechub. Encoding is pandas and LabelEncoder, as in
 that project's examples. Batches are sliced whole, which is faster than its own per-row loader.
 """
 
 import json
 import sys
 import time
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.preprocessing import LabelEncoder
+from torch import nn
 from torch_rechub.basic.features import SparseFeature
-from torch_rechub.models.ranking import DCN
+from torch_rechub.basic.layers import EmbeddingLayer
+from torch_rechub.models.ranking import DCN, DeepFM
 from torch_rechub.trainers import CTRTrainer
 
 BATCH_SIZE = 10_000
+HIDDEN = [400, 400, 400]
+
+
+class MaskNet(nn.Module):
+    """torch-rechub has none, so this is the serial one in plain PyTorch, on that library's embedding layer."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.features, self.embedding, width = features, EmbeddingLayer(features), 8 * len(features)
+        self.norm, self.head, sizes = nn.LayerNorm(8), nn.Linear(HIDDEN[-1], 1), list(pairwise([width, *HIDDEN]))
+        self.masks = nn.ModuleList(nn.Sequential(nn.Linear(width, n), nn.ReLU(), nn.Linear(n, n)) for n, _ in sizes)
+        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(n, m, False), nn.LayerNorm(m), nn.ReLU()) for n, m in sizes)
+
+    def forward(self, batch):
+        vectors = self.embedding(batch, self.features)
+        state = self.norm(vectors).flatten(1)
+        for mask, block in zip(self.masks, self.blocks, strict=True):
+            state = block(mask(vectors.flatten(1)) * state)
+        return self.head(state)[:, 0].sigmoid()
+
+
+class InBf16(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch):
+        with torch.autocast("cpu", torch.bfloat16):
+            return self.model(batch).float()
+
+
+MODELS = {
+    "dcn": lambda features: DCN(features, n_cross_layers=3, mlp_params={"dims": HIDDEN}),
+    "deepfm": lambda features: DeepFM(features, features, {"dims": HIDDEN}),
+    "masknet": MaskNet,
+}
 
 
 def read(paths):
-    parts = [pd.read_csv(path, dtype=str) for path in paths]
+    parts = [pd.read_parquet(path) if path.endswith(".parquet") else pd.read_csv(path, dtype=str) for path in paths]
     train_rows, test_rows = len(parts[0]), len(parts[2])
     frame = pd.concat(parts, ignore_index=True)
     del parts
@@ -43,17 +82,16 @@ def main():
     torch.manual_seed(0)
     started = time.perf_counter()
     columns, labels, train_rows, test_rows = read(sys.argv[1:4])
-    read_seconds = time.perf_counter() - started
-
-    features = [SparseFeature(name, int(ids.max()) + 1, embed_dim=8) for name, ids in columns.items()]
-    trainer = CTRTrainer(DCN(features, n_cross_layers=3, mlp_params={"dims": [400, 400, 400]}))
-    started = time.perf_counter()
-    trainer.train_one_epoch(batches(columns, labels, torch.randperm(train_rows)))
-    epoch_seconds = time.perf_counter() - started
-
-    test = torch.arange(len(labels) - test_rows, len(labels))
-    auc = trainer.evaluate(trainer.model, batches(columns, labels, test))
-    print("\n" + json.dumps({"read": read_seconds, "epoch": epoch_seconds, "auc": auc}))
+    figures, test = {"read": time.perf_counter() - started}, torch.arange(len(labels) - test_rows, len(labels))
+    for variant in sys.argv[4:]:
+        name, precision = variant.split(":")
+        model = MODELS[name]([SparseFeature(field, int(ids.max()) + 1, embed_dim=8) for field, ids in columns.items()])
+        trainer = CTRTrainer(InBf16(model) if precision == "bf16" else model)
+        started = time.perf_counter()
+        trainer.train_one_epoch(batches(columns, labels, torch.randperm(train_rows)))
+        seconds = time.perf_counter() - started
+        figures[variant] = {"epoch": seconds, "auc": trainer.evaluate(trainer.model, batches(columns, labels, test))}
+    print("\n" + json.dumps(figures))
 
 
 if __name__ == "__main__":

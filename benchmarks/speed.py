@@ -1,25 +1,13 @@
 """Time effselect beside torch-rechub, on the same 2 million generated rows and the same split."""
 
 import argparse
-import json
 import tempfile
-from itertools import islice
 from pathlib import Path
 
-from harness import effselect, generated_file, measure, print_machine, print_table, select
+from harness import effselect, generated_file, peer, print_machine, print_table, select, split_files
 
-SPLIT_ROWS = {"train": 1_600_000, "valid": 200_000, "test": 200_000}
-
-
-def split_files(whole: Path, folder: Path) -> list[Path]:
-    paths = [folder / f"{name}.csv" for name in SPLIT_ROWS]
-    with whole.open("rb") as lines:
-        header = next(lines)
-        for path, rows in zip(paths, SPLIT_ROWS.values(), strict=True):
-            with path.open("wb") as file:
-                file.write(header)
-                file.writelines(islice(lines, rows))
-    return paths
+ONE_EPOCH = ("--method", "frequency", "--keep", "100%", "--epochs", 1, "--batch-size", 10_000)
+VARIANTS = ("dcn:bf16", "dcn:fp32", "deepfm:bf16", "masknet:bf16")
 
 
 def main() -> None:
@@ -27,54 +15,70 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="a Python that has torch-rechub")
     parser.add_argument("--work", type=Path, required=True, help="a folder for the generated rows")
     arguments = parser.parse_args()
-    whole = generated_file(arguments.work, sum(SPLIT_ROWS.values()))
+    whole = generated_file(arguments.work, 2_000_000)
     print_machine()
     with tempfile.TemporaryDirectory(dir=arguments.work) as name:
         folder = Path(name)
-        train, valid, test = split_files(whole, folder)
+        files = train, valid, test = split_files(whole, folder)
         data = (train, "--valid", valid, "--test", test)
-        select(folder / "compiling", generated_file(folder, 20_000), "--keep", "2%", "--epochs", 1)
+        for model in ("dcn", "deepfm"):
+            select(
+                folder / f"compiling {model}",
+                generated_file(folder, 40_000),
+                "--keep",
+                "2%",
+                "--epochs",
+                1,
+                "--model",
+                model,
+            )
 
-        peer_process = measure(arguments.peer_python, Path(__file__).with_name("peer_rechub.py"), train, valid, test)
-        peer = json.loads(peer_process.output.splitlines()[-1])
-        rows = [
-            [
-                "torch-rechub",
-                f"{peer['read']:.1f} s",
-                f"{peer['epoch']:.1f} s",
-                f"{peer_process.peak_bytes / 1e9:.2f} GB",
-                f"{peer['auc']:.4f}",
-            ]
-        ]
-        for precision in ("bf16", "fp32"):
-            one_epoch = ("--method", "frequency", "--keep", "100%", "--epochs", 1, "--batch-size", 10_000)
-            process, record = select(folder / precision, *data, *one_epoch, "--precision", precision)
-            read, epoch = record["seconds"]["read"], record["rows"]["train"] / record["training"]["rows_per_second"]
+        # The DCN alone first, so that the peer's memory is that of one model.
+        peer_process, theirs = peer(arguments.peer_python, files, "dcn:fp32")
+        theirs = (
+            peer(
+                arguments.peer_python, files, "dcn:bf16", "deepfm:fp32", "deepfm:bf16", "masknet:fp32", "masknet:bf16"
+            )[1]
+            | theirs
+        )
+        rows = []
+        for variant in VARIANTS:
+            model, precision = variant.split(":")
+            process, record = select(folder / variant, *data, *ONE_EPOCH, "--model", model, "--precision", precision)
+            epoch = record["rows"]["train"] / record["training"]["rows_per_second"]
+            peers = [theirs[f"{model}:{own}"] for own in ("fp32", "bf16")]
+            aucs = f"{record['metrics']['selected']['test']['auc']:.4f} against {peers[0]['auc']:.4f}"
             rows.append(
                 [
-                    f"effselect, {precision}",
-                    f"{read:.1f} s ({peer['read'] / read:.1f}x)",
-                    f"{epoch:.1f} s ({peer['epoch'] / epoch:.1f}x)",
-                    f"{process.peak_bytes / 1e9:.2f} GB ({process.peak_bytes / peer_process.peak_bytes:.0%})",
-                    f"{record['metrics']['selected']['test']['auc']:.4f}",
+                    f"{model}, {precision}",
+                    f"{epoch:.1f} s",
+                    *(f"{own['epoch']:.1f} s ({own['epoch'] / epoch:.1f}x)" for own in peers),
+                    aucs,
                 ]
             )
-        print_table(["", "Read and encode", "One epoch", "Peak memory", "Test AUC"], *rows)
+            if variant == VARIANTS[0]:
+                read, memory = record["seconds"]["read"], process.peak_bytes
+                print_table(
+                    ["", "effselect", "torch-rechub", "Ratio"],
+                    ["Read and encode", f"{read:.1f} s", f"{theirs['read']:.1f} s", f"{theirs['read'] / read:.1f}x"],
+                    [
+                        "Peak memory",
+                        *(f"{size / 1e9:.2f} GB" for size in (memory, peer_process.peak_bytes)),
+                        f"{memory / peer_process.peak_bytes:.0%}",
+                    ],
+                )
+        print_table(["One epoch", "effselect", "torch-rechub", "torch-rechub in bf16", "Test AUC"], *rows)
 
         rows = []
         for options, epochs in ((["--keep", "2%", "--no-retrain"], 1), ([], 3)):
             process, record = select(folder / f"job-{epochs}", *data, *options)
-            against = peer["read"] + epochs * peer["epoch"]
+            against = theirs["read"] + epochs * theirs["dcn:fp32"]["epoch"]
             rows.append(
                 [f"`{' '.join(['select', *options])}`", f"{process.seconds:.1f} s", f"{against:.1f} s with {epochs}"]
             )
             print(record["summary"], record["seconds"], "\n")
-        help_seconds = min(effselect("--help").seconds for _ in range(5))
-        print_table(
-            ["Command", "Start to finish", "The peer's reading and epochs"],
-            *rows,
-            ["`--help`", f"{help_seconds:.2f} s", ""],
-        )
+        rows.append(["`--help`", f"{min(effselect('--help').seconds for _ in range(5)):.2f} s", ""])
+        print_table(["Command", "Start to finish", "The peer's reading and epochs"], *rows)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """What the operating system offers beyond Python's wrappers. The C library's calls do nothing outside Linux."""
 
 import ctypes
+import mmap
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 MAX_READING_THREADS = 4
 _LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -18,6 +20,14 @@ def release_freed_memory() -> None:
     """glibc keeps what each thread has freed, so that one stage's peak would lie under all later ones."""
     if trim := getattr(_LIBRARY, "malloc_trim", None):
         trim(0)
+
+
+def release_pages(array: Any) -> None:
+    """Unmap what has been read of a read-only memory-mapped array. It is mapped again when next read."""
+    while hasattr(array, "base"):
+        array = array.base
+    if isinstance(array, mmap.mmap) and sys.platform == "linux":
+        array.madvise(mmap.MADV_DONTNEED)
 
 
 def exchange(first: Path, second: Path) -> bool:

@@ -6,9 +6,11 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
-from planted import CPU, from_codes, main_effects, mixed, quick_trainer, whole
+from planted import CPU, clicks, from_codes, main_effects, mixed, quick_trainer, whole
 
 from effselect.models.backbones import BACKBONES
+from effselect.reading.options import DataOptions
+from effselect.reading.read import read
 from effselect.training import feeds
 from effselect.training.dense_adam import DenseAdam
 from effselect.training.device import Device
@@ -89,3 +91,17 @@ def test_a_step_on_cuda_does_not_synchronise(model):
         assert sum(stepper.epoch()) == 4800
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("size", [1, 64, 1000])
+def test_buffered_steps_equal_steps_that_gather_their_own_rows(size, monkeypatch):
+    monkeypatch.setattr(feeds, "BUFFERED_CELLS", 500)
+    monkeypatch.setattr("effselect.dataset.split.MAPPED_CELLS", 150)
+    train = read(clicks(1000), DataOptions(label="click")).train
+    train = train.joined(train).subset(np.arange(0, 1600, 3))
+    steps = []
+    for kind in (feeds.HostFeed, feeds.ListFeed):
+        feed = kind(Rows(train, train.labels, None), CPU.place)
+        examples = (feed.examples(rows, None) for rows in feed.epoch(size, np.random.default_rng(0)))
+        steps.append([(own.batch.ids.tolist(), own.labels.tolist()) for own in examples])
+    assert steps[0] == steps[1]

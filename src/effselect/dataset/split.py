@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numba
@@ -10,11 +11,13 @@ import numpy as np
 
 from effselect import ranks
 from effselect.dataset.layout import Layout
+from effselect.system import release_pages
 
 # Rows are shuffled as blocks, then within windows of blocks: reads from disk stay
 # sequential, and no permutation as long as the data is ever held.
 SHUFFLE_BLOCK_ROWS = 128
 SHUFFLE_WINDOW_BLOCKS = 8192
+MAPPED_CELLS = 1 << 21
 
 
 class IdLists(NamedTuple):
@@ -42,6 +45,11 @@ class Shard:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def release(self) -> None:
+        """Leave the pages that were read to the system's cache, so that they no longer count as this process's."""
+        for array in (self.ids, *chain.from_iterable(self.lists)):
+            release_pages(array)
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,20 @@ class Split:
 
     def held_rows(self, size: int) -> Iterator[np.ndarray]:
         """This rank's rows in order, in sets of up to `size`."""
-        return filter(len, map(self.held_among, self.ordered_rows(size)))
+        for done, rows in enumerate(filter(len, map(self.held_among, self.ordered_rows(size))), 1):
+            yield rows
+            if done % -(-self._mapped_rows // size) == 0:
+                self._release()
+
+    def copied(self, rows: np.ndarray) -> np.ndarray:
+        """`[rows, fields]`, for a layout without lists. The files are swept once, a stretch at a time."""
+        ids, order = np.empty((len(rows), len(self.layout.fields)), np.int32), np.argsort(rows, kind="stable")
+        stretches = rows[order] // self._mapped_rows
+        for piece in np.split(order, 1 + np.flatnonzero(np.diff(stretches))):
+            for shard, places, local in self._by_shard(rows[piece]):
+                self._resolve(shard.ids, local, self.layout.single_fields, ids, piece[places])
+            self._release()
+        return ids
 
     def completed(self, parts: Iterable[np.ndarray]) -> np.ndarray:
         """A float32 for every row, from each rank's for its `held_rows`."""
@@ -186,6 +207,15 @@ class Split:
                 shares = 1 / lengths.astype(np.float32)
                 runs.append((elements, np.repeat(places * fields + field, lengths), np.repeat(shares, lengths)))
         return _batch(rows, layout, singles, runs)
+
+    @property
+    def _mapped_rows(self) -> int:
+        return -(-MAPPED_CELLS // len(self.layout.fields))
+
+    def _release(self) -> None:
+        if self._shard_ends[-1] > 2 * self._mapped_rows:
+            for shard in self.shards:
+                shard.release()
 
     @cached_property
     def _shard_ends(self) -> np.ndarray:

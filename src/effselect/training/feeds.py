@@ -1,6 +1,7 @@
 """Where a training's batches come from: the host's memory maps, or a copy that stays on the device."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from effselect.training.id_dropout import IdDropout
 
 # The rest of the free memory is for activations, and for the table's gradient sums.
 RESIDENT_SHARE = 0.5
+BUFFERED_CELLS = 1 << 23
 COPIED_ROWS = 1 << 18
 
 
@@ -46,7 +48,7 @@ class Feed(Protocol):
 def feed_of(rows: Rows, place: torch.device) -> Feed:
     """All ranks choose alike, since the two feeds draw from the shared generator differently."""
     fits = all(ranks.gathered(stays_on_device(rows.split, place)))
-    return (ResidentFeed if fits else HostFeed)(rows, place)
+    return (ResidentFeed if fits else ListFeed if len(rows.split.layout.list_fields) else HostFeed)(rows, place)
 
 
 def stays_on_device(split: Split, place: torch.device) -> bool:
@@ -58,7 +60,9 @@ def stays_on_device(split: Split, place: torch.device) -> bool:
     return rows * (4 * len(split.layout.fields) + 12 + 32) < RESIDENT_SHARE * torch.cuda.mem_get_info(place)[0]
 
 
-class HostFeed:
+class ListFeed:
+    """Each pass gathers its own rows from the files."""
+
     def __init__(self, rows: Rows, place: torch.device) -> None:
         split, targets, offsets, dropout = rows
         self._split, self._dropout, self._place = split, dropout, place
@@ -68,11 +72,29 @@ class HostFeed:
         return map(self._split.held_among, self._split.shuffled_rows(size, random))
 
     def examples(self, rows: np.ndarray, random: np.random.Generator) -> Examples:
-        batch = self._split.batch(rows)
+        return self._examples(self._split.batch(rows), random)
+
+    def _examples(self, batch: Batch, random: np.random.Generator) -> Examples:
         if self._dropout:
             self._dropout.apply(batch.ids, random)
-        per_row: list[Any] = [None if own is None else on_device(own[rows], self._place) for own in self._per_row]
+        per_row: list[Any] = [None if own is None else on_device(own[batch.rows], self._place) for own in self._per_row]
         return Examples(batch, *per_row)
+
+
+class HostFeed(ListFeed):
+    """Copies many steps' rows at once. Steps that each gathered their own would keep all of the files mapped."""
+
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
+        steps, count = super().epoch(size, random), -(-BUFFERED_CELLS // (size * len(self._split.layout.fields)))
+        while coming := list(islice(steps, count)):
+            self._rows = np.concatenate(coming)
+            self._ids = self._split.copied(self._rows)
+            yield from np.split(np.arange(len(self._rows)), np.cumsum([len(rows) for rows in coming[:-1]], dtype=int))
+            del self._ids
+
+    def examples(self, rows: np.ndarray, random: np.random.Generator) -> Examples:
+        own = slice(rows[0], rows[-1] + 1)
+        return self._examples(Batch(self._rows[own], self._ids.shape[1], self._ids[own].reshape(-1)), random)
 
 
 class ResidentFeed:
