@@ -151,3 +151,9 @@ def test_the_gate_judges_methods_with_weights_or_whole_fields(method):
 def test_a_budget_in_bytes_counts_the_wide_table():
     run = effselect.select(ROWS, keep="3600B", model="deepfm", method="frequency", **QUICK)
     assert run.predictor.model.table.nbytes == run.record["bytes"]["selected"]["table"] == 3600
+
+
+def test_the_verdict_counts_only_methods_that_keep_to_the_budget():
+    options = QUICK | {"keep": "2%", "seeds": 1}
+    assert "mvfs" not in effselect.compare(ROWS, methods="mvfs,random", **options).record["summary"]
+    assert "mvfs, which keeps 100% of the rows," in effselect.compare(ROWS, methods="mvfs", **options).record["summary"]

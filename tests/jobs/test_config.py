@@ -57,3 +57,9 @@ def test_bad_files_are_refused(text, message, folder):
     (folder / "job.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         effselect.select(config=folder / "job.toml")
+
+
+def test_another_profile_replaces_the_whole_recipe_of_a_stored_run(tmp_path):
+    run = effselect.select(clicks(500), keep=5, method="frequency", retrain=False, **QUICK)
+    again = effselect.select(clicks(500), config=run.path / "effselect.toml", profile="paper", out=tmp_path / "run")
+    assert [again.record["settings"][name] for name in ("id_dropout", "batch_size", "epochs")] == [0, 10_000, 3]

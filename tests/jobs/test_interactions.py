@@ -150,6 +150,7 @@ def test_a_vocabulary_brings_its_test_file(tmp_path):
         ({"output": "linaer"}, "Did you mean 'linear'"),
         ({"baselines": "dnc"}, "no model 'dnc'"),
         ({"ignore": ["site", "noise"]}, "one field"),
+        ({"ignore": "noise", "keep_orders": 3}, "has 2 fields"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -159,9 +160,26 @@ def test_bad_options_are_refused(options, message):
 
 def test_the_command_runs_and_its_toml_file_repeats_it(tmp_path):
     clicks(1500).drop("noise").write_csv(tmp_path / "clicks.csv")
-    brief = ("--label", "click", "--epochs", 1, "--hidden", 8, "--top", 3)
+    brief = ("--label", "click", "--epochs", 1, "--baselines", "none", "--top", 3)
     done = command("interactions", "clicks.csv", *brief, "--out", "run", cwd=tmp_path)
     assert "Kept 1 pair of fields" in done.stdout, done.stderr
     assert "item x site" in done.stdout
     again = effselect.interactions(config=tmp_path / "run" / "effselect.toml", out=tmp_path / "again")
+    assert again.record["settings"] == effselect.load(tmp_path / "run").record["settings"]
     assert again.record["files"] == effselect.load(tmp_path / "run").record["files"]
+
+
+def test_rows_that_chose_the_vocabulary_never_become_test_rows():
+    train, valid, test = clicks()[:3000], clicks()[3000:3500], clicks()[3500:]
+    pruned = effselect.select(train, valid=valid, test=test, keep="10%", retrain=False, **QUICK)
+    options = BRIEF | {"vocabulary": pruned.path, "order": 2}
+    for rows in (train, clicks()):
+        with pytest.raises(InputError, match="under another split"):
+            effselect.interactions(rows, **options)
+    assert not effselect.interactions(train, valid=valid, test=test, **options).record["may_overlap"]
+    assert "flatter the AUC" in effselect.interactions(train[500:], **options).report.read_text(encoding="utf-8")
+
+
+def test_a_model_without_the_linear_term_is_never_empty():
+    run = effselect.interactions(clicks(1500), **BRIEF | {"top": None, "order": 2, "keep_orders": 2})
+    assert run.record["interactions"]["kept"]["2"] > 0

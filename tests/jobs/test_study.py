@@ -3,6 +3,7 @@ from planted import QUICK, clicks, command
 
 import effselect
 from effselect import InputError
+from effselect.scoring.mfcs import share_for_error
 
 OWN = 'title = "Mine"\nfigures = ["sweep"]\n[[runs]]\nmethods = ["frequency", "random"]\nkeep = ["5%", 20]\n'
 
@@ -26,7 +27,7 @@ def test_mfcs_covers_more_than_random_batches_and_both_keep_the_bound():
     mfcs, random = ([own for own in samples if own["batches"] == name] for name in ("mfcs", "random"))
     assert all(own["coverage"] >= other["coverage"] for own, other in zip(mfcs, random, strict=True))
     assert mfcs[1]["coverage"] > random[1]["coverage"]
-    assert all(0 < own["deviation"] < 1.5 * own["bound"] for own in samples)
+    assert all(own["share"] < 2 * share_for_error(16_000, own["deviation"]) for own in samples)
 
 
 @pytest.mark.parametrize(

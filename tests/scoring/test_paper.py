@@ -52,7 +52,7 @@ def test_lazy_mfcs_picks_what_algorithm_1_picks(seed, count):
 
 def test_the_bound_gives_the_papers_share_for_avazu():
     assert share_for_error(33_000_000, 1e-3) == pytest.approx(0.0559, abs=1e-4)
-    assert share_for_error(1000, 1e-3) == 1
+    assert share_for_error(1000, 1e-3) > 1
 
 
 @pytest.mark.parametrize(

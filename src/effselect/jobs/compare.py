@@ -27,6 +27,7 @@ from effselect.runs.report.comparison import write_comparison_report
 from effselect.runs.run import Comparison
 from effselect.runs.summary import comparison_sentence
 from effselect.runs.workspace import Workspace, claim
+from effselect.scoring.methods import METHODS, scoring_method
 from effselect.selection.budget import Budget
 
 logger = logging.getLogger(__name__)
@@ -90,7 +91,8 @@ class Contest:
             else:
                 require_candidates(dataset)
                 for cell in self.cells:  # refused now, and not hours into the work
-                    variant(cell.method, settings.scoring)
+                    if (method := variant(cell.method, settings.scoring).method) in METHODS:
+                        scoring_method(method, len(dataset.layout.fields))
                     Budget.parse(cell.keep).rows(dataset.layout, replace(settings.model, model=cell.model).columns)
                 workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions(), "own": self.identity})
                 results, differences = zip(*self._each_seed(dataset, workspace), strict=True)

@@ -3,7 +3,8 @@
 import glob
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,7 @@ def stored_sources(folder: Path, command: str) -> dict[str, Any]:
 
 
 def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:
-    try:
-        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    with toml_entries(path, "--config") as entries:
         stored = {name.replace("-", "_"): value for name, value in entries.items()}
         require(len(stored) == len(entries), "An option is given twice, with '-' and with '_'. Remove one.")
         if "no_retrain" in stored:
@@ -69,13 +69,22 @@ def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:
                 sources = as_sources(value)
                 require(all(isinstance(source, str) for source in sources), f"{name} takes paths, not {value!r}.")
                 options[name] = [_source_from(folder, source) for source in sources]
+            elif name == "studies":
+                options[name] = [str(folder / expanded(own)) if own.lower().endswith(".toml") else own for own in value]
         return options
+
+
+@contextmanager
+def toml_entries(path: Path, role: str) -> Iterator[dict[str, Any]]:
+    """A file's content. Whatever is refused inside the block is refused in the file's name."""
+    try:
+        yield tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"--config {path} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{role} {path} cannot be read: {error.strerror}.") from None
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
     except ValueError as error:
-        raise InputError(f"--config {path} is not TOML in UTF-8: {error}.") from None
+        raise InputError(f"{role} {path} is not TOML in UTF-8: {error}.") from None
 
 
 def _source_from(folder: Path, source: str) -> str:

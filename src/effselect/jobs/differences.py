@@ -12,7 +12,7 @@ from effselect.jobs.grid import FULL
 from effselect.runs.record import Record
 from effselect.training.metrics import Estimate, Outcomes, auc_drop, logloss_rise
 
-MEASURES = ("auc", "logloss", "calibration", "values", "parameters", "seconds", "scoring_seconds")
+MEASURES = ("auc", "logloss", "calibration", "values", "budget", "parameters", "seconds", "scoring_seconds")
 NORMAL_QUANTILE = 1.96
 
 

@@ -66,4 +66,6 @@ def variant(text: str, defaults: ScoringOptions) -> ScoringOptions:
             options[option] = parse(value)
         except ValueError:
             raise InputError(f"In the method {text!r}, {value!r} is no {known[option].kind}. Correct it.") from None
+    if options.keys() & {"warmup_share", "warmup_error"}:
+        defaults = replace(defaults, warmup_share=None, warmup_error=None)
     return replace(defaults, method=name, **options)

@@ -26,7 +26,7 @@ def require_unchanged(names: Iterable[str], recorded: Record, run: Run, option: 
     earlier = run.record["settings"]
     for name in names:
         require(
-            recorded[name] == earlier[name],
-            f"--{name.replace('_', '-')} is {recorded[name]!r}, but {run.path} was made with {earlier[name]!r}. "
+            recorded[name] == earlier.get(name, recorded[name]),
+            f"--{name.replace('_', '-')} is {recorded[name]!r}, but {run.path} was made with {earlier.get(name)!r}. "
             f"Leave it out, or start afresh without {option}.",
         )

@@ -26,7 +26,8 @@ from effselect.profit.priority import correlation, relative_ranks
 from effselect.profit.ranking import Ranked
 from effselect.profit.search import search
 from effselect.reading.options import Data
-from effselect.reading.read import input_files, read
+from effselect.reading.read import input_files, read, rows_digest
+from effselect.reading.sources import inputs_by_split
 from effselect.runs.ledger import per_id
 from effselect.runs.record import INTERACTIONS
 from effselect.runs.run import Run
@@ -51,13 +52,12 @@ def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = N
     settings, own = Settings.of(options), picked(InteractionOptions, options)
     baselines = _baselines(options.get("baselines", DEFAULT_BASELINES))
     recorded = settings.recorded(
-        "interactions", **asdict(own), baselines=baselines, vocabulary=source and str(source.path)
+        "interactions", **asdict(own), baselines=baselines or ["none"], vocabulary=source and str(source.path)
     )
     reading = settings.data
     if source:
-        require_unchanged(ROLES, recorded, source, "--vocabulary")
+        require_unchanged([*ROLES, "split"], recorded, source, "--vocabulary")
         # Under another split, the test rows would be among those whose labels chose the vocabulary.
-        require_unchanged(["split"], recorded, source, "--vocabulary")
         reading = replace(reading, seed=source.split_seed)
 
     def run_at(out: Path) -> Run:
@@ -70,10 +70,12 @@ def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = N
                 logger.info("%s already holds this run.", out)
             else:
                 require_candidates(dataset)
-                require(len(dataset.layout.fields) > 1, "The data has one field, so nothing can interact. Give more.")
+                _require_enough_fields(len(dataset.layout.fields), own)
+                has_own_test = "test" in inputs_by_split(settings.sources, reading)
+                may_overlap = source is not None and not has_own_test and _may_overlap(dataset, source)
                 workspace.resume({"fingerprint": fingerprint, "versions": versions()})
                 found = _found(dataset, source, settings, own, baselines, workspace)
-                found.figures["split_seed"] = reading.seed
+                found.figures.update(split_seed=reading.seed, may_overlap=may_overlap)
                 publish(found, settings, workspace, fingerprint)
             return Run(workspace.published(), device=settings.device)
 
@@ -85,6 +87,30 @@ def _inherited(source: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     options = {name: value for name in INHERITED if (value := source.record["settings"][name]) is not None}
     stored = stored_sources(source.path, source.record["kind"])
     return options | stored if "data" in stored and stored["data"] == absolute_sources(given.get("data")) else options
+
+
+def _may_overlap(dataset: Dataset, source: Run) -> bool:
+    """Whether test rows cut from DATA may have chosen the vocabulary. Where they surely have, they are refused."""
+    days, rows = source.record["days"], rows_digest(dataset)
+    is_same_data = rows_digest(dataset, of_data=True) == source.record.get("data_digest")
+    if is_same_data and rows == days[-1]:
+        return False
+    require(
+        not is_same_data and rows not in days,
+        f"The vocabulary of {source.path} was chosen on these rows under another split, so no test rows can be cut "
+        "from them. Give the --valid and --test that it was made with, or other rows as --test.",
+    )
+    return True
+
+
+def _require_enough_fields(fields: int, options: InteractionOptions) -> None:
+    require(fields > 1, "The data has one field, so nothing can interact. Give more.")
+    require(
+        any(options.count(order) != 0 for order in range(1, min(options.order, fields) + 1)),
+        f"The data has {fields} fields, so --top and --keep-orders leave the model nothing. Keep a lower order.",
+    )
+    if fields < options.order:
+        logger.info("The data has %d fields, so the search ends at that order.", fields)
 
 
 def _baselines(texts: Sequence[str]) -> list[str]:

@@ -70,6 +70,7 @@ def _write(
                     selection.full,
                 ),
                 **({"metrics": {}, "gate": None, "days": [rows_digest(dataset)]} | selection.figures),
+                "data_digest": rows_digest(dataset, of_data=True),
                 "fields": fields,
                 "ranks": ranks.count(),
                 "seconds": workspace.seconds,

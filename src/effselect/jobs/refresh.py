@@ -41,7 +41,7 @@ DEFAULT_AGEING = 0.98
 REMEMBERED_DAYS = 100
 # The gate runs every day, so it may fail a sound refresh only rarely.
 FALSE_ALARMS = 0.01
-FROZEN = (*ROLES, "model", "dim", "hidden", "method")
+FROZEN = (*ROLES, "model", "dim", "hidden", "method", "profile")
 NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "batch_size", "split")
 
 
@@ -49,8 +49,12 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
     """Options that are not given are yesterday's."""
     previous = Run(given["previous"], device=given.get("device", "auto"))
     require(
+        previous.record["kind"] == "select",
+        f"--previous {previous.path} was written by interactions, whose runs cannot be refreshed. Search again.",
+    )
+    require(
         EVIDENCE in previous.record["files"],
-        f"--previous {previous.path} has no evidence to carry on. Make it with select, and without --no-retrain.",
+        f"--previous {previous.path} has no model to carry on. Make it without --no-retrain.",
     )
     earlier = previous.record["settings"]
     options = {name: value for name, value in earlier.items() if name not in NOT_INHERITED and value is not None}

@@ -135,6 +135,8 @@ class _Job:
             plan = ranking.plan(self.budget_rows)
         if self.budget_rows and plan.layout.table_rows == len(plan.layout.sizes):
             logger.warning("No whole field fits --keep %s, so no value is kept.", self.selection.keep)
+        if (kept := int(plan.kept.sum())) > self.budget_rows:
+            logger.warning("By the paper's rule, %d values are kept, where --keep allows %d.", kept, self.budget_rows)
         if not self.selection.retrain:
             return _Choice(ranking, plan)
         with self.workspace.stage("retrain"):

@@ -77,7 +77,10 @@ class Settings:
 
     def write_config(self, folder: Path, command: str, recorded: Record) -> None:
         places = {"data": self.sources, "valid": self.data.valid, "test": self.data.test, "out": "."}
-        write_config(folder / CONFIG, command, places | recorded)
+        # What the profile gave is left out, so that another --profile can take its place.
+        usual = asdict(TrainingOptions(**PROFILES[self.training.profile].defaults))
+        own = {name: value for name, value in recorded.items() if name not in usual or usual[name] != value}
+        write_config(folder / CONFIG, command, places | own)
 
 
 def picked(kind: type[T], options: Mapping[str, Any]) -> T:

@@ -1,12 +1,12 @@
 """Study files: which runs a table or figure of the paper needs, and how it is drawn."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from effselect.errors import InputError, look_up, require
+from effselect.errors import look_up, require
 from effselect.files import expanded
+from effselect.jobs.config import toml_entries
 from effselect.jobs.grid import Cell, Grid
 from effselect.jobs.options import COMPARING, Option, checked
 from effselect.runs.report.study import FIGURES
@@ -38,8 +38,8 @@ def located(name: str) -> str:
 
 def read_study(name: str, models: Sequence[str] | None) -> StudyFile:
     path = READY.get(name) or Path(name)
-    try:
-        entries = checked(tomllib.loads(path.read_text(encoding="utf-8-sig")), _KEYS)
+    with toml_entries(path, "The study") as given:
+        entries = checked(given, _KEYS)
         runs, figures = entries.get("runs", []), entries.get("figures", ["table"])
         require(isinstance(runs, list) and all(isinstance(run, dict) for run in runs), "Write each run as [[runs]].")
         grids = [Grid(**checked(run, _RUN_KEYS) | ({"models": models} if models else {})) for run in runs]
@@ -49,11 +49,5 @@ def read_study(name: str, models: Sequence[str] | None) -> StudyFile:
             )
         if "embedding-map" in figures:
             require_installed("The embedding map", ("sklearn",))
-    except OSError as error:
-        raise InputError(f"The study {path} cannot be read: {error.strerror}.") from None
-    except InputError as error:
-        raise InputError(f"In the study {name}: {error}") from None
-    except ValueError as error:
-        raise InputError(f"The study {path} is not TOML in UTF-8: {error}.") from None
     cells = [*dict.fromkeys(cell for grid in grids for cell in grid.cells())]
     return StudyFile(entries.get("title", path.stem), entries.get("about", ""), figures, cells)

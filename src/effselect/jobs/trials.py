@@ -53,9 +53,11 @@ class Trials:
     def result(self, cell: Cell) -> Record:
         key = " ".join(cell)
         if key not in self.done:
-            figures, scoring_seconds = self._figures(cell)
+            trainer = replace(self.trainer.within(cell.model), model=replace(self.settings.model, model=cell.model))
+            rows = Budget.parse(cell.keep).rows(self.dataset.layout, trainer.model.columns)
+            figures, scoring_seconds = self._figures(variant(cell.method, self.settings.scoring), rows, trainer)
             seconds = {"scoring_seconds": scoring_seconds, "seconds": scoring_seconds + figures["seconds"]}
-            self._note(key, figures | cell._asdict() | {"seed": self.trainer.seed} | seconds)
+            self._note(key, figures | cell._asdict() | {"seed": trainer.seed, "budget": rows} | seconds)
             method, model, keep = cell
             logger.info("Seed %d, %s, %s at %s: test AUC %.4f.", self.trainer.seed, model, method, keep, figures["auc"])
         return self.done[key]
@@ -73,21 +75,16 @@ class Trials:
         shutil.rmtree(self.folder, ignore_errors=True)
         return self.done["differences"]
 
-    def _figures(self, cell: Cell) -> tuple[Record, float]:
+    def _figures(self, options: ScoringOptions, rows: int, trainer: Trainer) -> tuple[Record, float]:
         """The trained model's, and the seconds that its scores took."""
         dataset, layout = self.dataset, self.dataset.layout
-        trainer = replace(self.trainer.within(cell.model), model=replace(self.settings.model, model=cell.model))
-        rows, options = (
-            Budget.parse(cell.keep).rows(layout, trainer.model.columns),
-            variant(cell.method, self.settings.scoring),
-        )
         if options.method == FULL or options.method in WHOLE_TABLE_METHODS:
             plan, share = Plan(layout, layout.value_mask(), layout.hashed), rows / dataset.candidates
             if method := WHOLE_TABLE_METHODS.get(options.method):
                 return self._trained(
                     plan, f"{options} {rows}", trainer, lambda _: method(dataset, trainer, options, share)
                 ), 0.0
-            return self._trained(plan, "", trainer, lambda name: trainer.fit(plan.apply(dataset), name)), 0.0
+            return self._trained(plan, "", trainer, lambda _: trainer.fit(dataset, "full model")), 0.0
         with self.workspace.stage("score"):
             ranking, seconds = self._ranking(options, trainer)
             plan, planning = self._timed(lambda: ranking.plan(rows))
@@ -111,10 +108,10 @@ class Trials:
         if key not in self.done:
             with self.workspace.stage("train"):
                 trained, seconds = self._timed(lambda: fit(name))
-            model, test = trained.model, plan.apply(self.dataset).test
+            model, smaller = trained.model, plan.apply(self.dataset)
             with self.workspace.stage("evaluate"):
-                outcomes = evaluate(model, test, trainer.device)
-                figures = measuring.quality(outcomes, test.groups)
+                outcomes = evaluate(model, smaller.test, trainer.device)
+                figures = measuring.quality(outcomes, smaller.test.groups)
             with replacing(self.folder / f"{key}.npy") as partial, partial.open("wb") as file:
                 np.save(file, outcomes.logits)
             values = candidate_values(self.dataset).with_columns(kept=plan.kept[plan.source.value_mask()])

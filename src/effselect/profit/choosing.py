@@ -80,7 +80,8 @@ def choose(
         for count in dict.fromkeys(min(count, len(ranked[place])) for count in COUNTS):
             larger = tried([*best.counts[:place], count, *best.counts[place + 1 :]])
             lowest, misses = (larger, 0) if larger.beats(lowest, 0) else (lowest, misses + 1)
-            if larger.beats(without, ERRORS_FOR_ORDER) and larger.beats(best, ERRORS_FOR_MORE):
+            is_empty = options.count(1) == 0 and not any(best.counts)
+            if is_empty or (larger.beats(without, ERRORS_FOR_ORDER) and larger.beats(best, ERRORS_FOR_MORE)):
                 best = larger
             if misses >= PATIENCE and count >= FEWEST_TRIED.get(place + 2, 0):
                 break

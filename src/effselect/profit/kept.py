@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -43,8 +44,8 @@ class KeptTerms(nn.Module):
         crossed = [products(by_field, order.get_buffer("sets")) for order in self.orders]
         if self.sums:
             with torch.autocast(vectors.device.type, enabled=False):
-                for own, weights in zip(crossed, self.weights.split([len(own) for own in crossed]), strict=True):
-                    logits = logits + (weights @ own.flatten(1)).view(-1, own.shape[2]).sum(1)
+                for own, span in zip(crossed, pairwise(accumulate(map(len, crossed), initial=0)), strict=True):
+                    logits = logits + (self.weights[slice(*span)] @ own.flatten(1)).view(-1, own.shape[2]).sum(1)
         if self.deep is not None:
             logits = logits + self.deep((torch.cat(crossed) * self.weights[:, None, None]).transpose(0, 1).flatten(1))
         return logits

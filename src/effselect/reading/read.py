@@ -52,10 +52,10 @@ def read(data: Data, options: DataOptions, frozen: Schema | None = None, *, ever
     return dataset
 
 
-def rows_digest(dataset: Dataset) -> str:
-    """The same for the same rows, whatever the seed."""
+def rows_digest(dataset: Dataset, *, of_data: bool = False) -> str:
+    """The same for the same rows, whatever the seed. `of_data` leaves out those given for validation and testing."""
     assert dataset.folder is not None
-    return (dataset.folder / ROWS_DIGEST).read_text(encoding="utf-8")
+    return (dataset.folder / ROWS_DIGEST).read_text(encoding="utf-8").split()[of_data]
 
 
 def input_files(data: Data, options: DataOptions) -> list[Path]:

@@ -51,7 +51,7 @@ def write_dataset(
     if scan.groups is not None:
         groups = scan.targets.shared_group_numbers()[scan.groups.read(0, len(splits))]
         _write_per_row(folder, "groups", places.whole(groups), places, all_splits)
-    (folder / ROWS_DIGEST).write_text(_rows_digest(labels, scan, places, vocabularies), encoding="utf-8")
+    (folder / ROWS_DIGEST).write_text(" ".join(_rows_digests(labels, scan, places, vocabularies)), encoding="utf-8")
     shards = [shard_folder(folder, name, ranks.own()) for name in SPLITS]
     fields = [(field, counted[field.rule.vocabulary].stored) for field in scan.fields]
     _write_singles(shards, splits, [fields[number] for number in layout.single_fields], pool)
@@ -72,8 +72,10 @@ def _write_per_row(folder: Path, name: str, whole: np.ndarray, places: Places, a
             np.save(shard_folder(folder, split, rank) / f"{name}.npy", own[splits == number])
 
 
-def _rows_digest(labels: np.ndarray, scan: Scan, places: Places, vocabularies: Mapping[str, Vocabulary]) -> str:
-    """Tells these rows from others, however they are split or shared: by labels, values, and the first rows' cells."""
+def _rows_digests(
+    labels: np.ndarray, scan: Scan, places: Places, vocabularies: Mapping[str, Vocabulary]
+) -> tuple[str, str]:
+    """Of all rows and of DATA's, however they are split or shared: by labels, values, and the first rows' cells."""
     rows = max(min(DIGEST_ROWS - places.first, places.own_data_rows), 0)
     positions = places.first + 1 + np.arange(rows)
 
@@ -83,7 +85,8 @@ def _rows_digest(labels: np.ndarray, scan: Scan, places: Places, vocabularies: M
 
     cells = ranks.summed(np.array([first_cells(field) for field in scan.fields]))
     sums = np.append(cells, [own.digest for own in vocabularies.values()])
-    return xxhash.xxh3_128_hexdigest(labels.tobytes() + sums.tobytes())
+    of_data = labels[: places.rows["train"]].tobytes() + cells.tobytes()
+    return xxhash.xxh3_128_hexdigest(labels.tobytes() + sums.tobytes()), xxhash.xxh3_128_hexdigest(of_data)
 
 
 def _write_values(path: Path, vocabularies: Mapping[str, Vocabulary]) -> None:

@@ -56,29 +56,35 @@ def selection_sentence(record: Record) -> str:
 def interactions_sentence(record: Record) -> str:
     words = {"2": "pair", "3": "triple", "4": "quadruple"}
     counts = {order: count for order, count in record["interactions"]["kept"].items() if count and order in words}
-    kept = " and ".join(f"{count:,} {words[order]}{'s' * (count > 1)}" for order, count in counts.items())
+    kept = ", ".join(f"{count:,} {words[order]}{'s' * (count > 1)}" for order, count in counts.items())
+    kept = " and ".join(kept.rsplit(", ", 1))
     own, *fixed = record["models"]
     against = f" against the full {fixed[0]['name']}'s {fixed[0]['auc']:.4f}" if fixed else ""
     return f"Kept {f'{kept} of fields' if kept else 'no interaction'}, with a test AUC of {own['auc']:.4f}{against}."
 
 
 def comparison_sentence(record: Record) -> str:
-    """Who leads at the smallest budget, for the first model."""
+    """Who leads at the smallest budget, for the first model, of those that keep to it."""
     model = record["settings"]["models"][0]
     full, *others = (mean for mean in record["means"] if mean["model"] == model)
     if not others:
         return f"The full {model} has a test AUC of {full['auc']:.4f}."
     keep = min(others, key=lambda mean: mean["values"])["keep"]
-    best = max((mean for mean in others if mean["keep"] == keep), key=lambda mean: mean["auc"])
+    cells = [mean for mean in others if mean["keep"] == keep]
+    cells = [mean for mean in cells if mean["values"] <= mean["budget"]] or cells
+    best, entrants = max(cells, key=lambda mean: mean["auc"]), {mean["method"] for mean in cells}
+    excess = f", which keeps {share_text(best['values'] / full['values'])} of the rows," * (
+        best["values"] > best["budget"]
+    )
     rivals = [
         (({gap["method"], gap["other"]} - {best["method"]}).pop(), gap["distinct"])
         for gap in record["differences"]
         if (gap["model"], gap["keep"]) == (model, keep)
-        and gap["other"] != full["method"]
+        and {gap["method"], gap["other"]} <= entrants
         and best["method"] in (gap["method"], gap["other"])
     ]
     opening = (
-        f"At {keep} with {model}, {best['method']} has a test AUC of {best['auc']:.4f} "
+        f"At {keep} with {model}, {best['method']}{excess} has a test AUC of {best['auc']:.4f} "
         f"against the full model's {full['auc']:.4f}"
     )
     behind, level = (", ".join(name for name, distinct in rivals if distinct == side) for side in (True, False))
@@ -89,7 +95,7 @@ def comparison_sentence(record: Record) -> str:
 def study_sentence(record: Record) -> str:
     studies, cells, seeds = len(record["studies"]), len(record["means"]), record["settings"]["seeds"]
     splits = "one split" if seeds == 1 else f"each of {seeds} splits"
-    return f"Ran {studies} {'study' if studies == 1 else 'studies'}: {cells} models on {splits}."
+    return f"Ran {studies} {'study' if studies == 1 else 'studies'}: {cells} model{'s' * (cells != 1)} on {splits}."
 
 
 def caveats(record: Record) -> list[str]:
@@ -107,6 +113,8 @@ def caveats(record: Record) -> list[str]:
     if rarer < FEW_POSITIVES:
         kind = "positives" if rarer == record["positives"]["test"] else "negatives"
         notes.append(f"The test rows hold only {rarer} {kind}: too few to tell methods apart.")
+    if record.get("may_overlap"):
+        notes.append("The vocabulary was chosen on other data. Any test rows that it shares with that flatter the AUC.")
     if record["settings"].get("refit"):
         notes.append("The stored model was then trained again on all rows. These figures are from before that.")
     if record["settings"].get("seeds") == 1:

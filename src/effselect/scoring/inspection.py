@@ -1,6 +1,5 @@
 """What the paper's warm-up rests on: where fields' embeddings lie, and how well few batches stand for all."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from effselect.training.trainer import Trainer
 MAPPED_FIELDS = 8
 MAPPED_VALUES = 150
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
-RISK = 0.05
 
 
 def embedding_map(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> list[dict[str, Any]]:
@@ -58,6 +56,5 @@ def warmup_samples(dataset: Dataset, trainer: Trainer) -> list[dict[str, Any]]:
                 "share": len(rows) / len(dataset.train),
                 "coverage": float((seen[layout.value_mask()] > 0).mean()),
                 "deviation": float(np.abs(distributions(seen) - distributions(dataset.occurrences)).max()),
-                "bound": math.sqrt(math.log(2 / RISK) / (2 * len(rows))),
             }
     return list(samples.values())

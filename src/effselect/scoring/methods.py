@@ -1,6 +1,7 @@
 """The methods by name."""
 
 import json
+import math
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Entry(NamedTuple):
     """Whether the scores depend on the trainer's model. If not, a comparison shares them among models."""
     needs: tuple[str, ...] = ()
     """Modules from the `baselines` extra."""
+    max_fields: float = math.inf
 
 
 METHODS = {
@@ -53,7 +55,7 @@ METHODS = {
     "cae": Entry(concrete.cae, uses_backbone=True),
     "ip-cae-share": Entry(concrete.shared, uses_backbone=True),
     "ip-cae-sep": Entry(concrete.separate, uses_backbone=True),
-    "ip-cae-fc": Entry(concrete.fully_connected, uses_backbone=True),
+    "ip-cae-fc": Entry(concrete.fully_connected, uses_backbone=True, max_fields=concrete.MAX_CONNECTED_FIELDS),
     "ip-cae-diag": Entry(concrete.diagonal, uses_backbone=True),
 }
 # These yield no vocabulary, and so run only in comparisons.
@@ -65,13 +67,16 @@ WHOLE_TABLE_METHODS: dict[str, WholeTableMethod] = {
 }
 
 
-def scoring_method(name: str) -> Entry:
+def scoring_method(name: str, fields: int = 0) -> Entry:
     """A method that yields a vocabulary, and can run here."""
     require(
         name not in WHOLE_TABLE_METHODS, f"{name} keeps every table row, so it yields no vocabulary. Use it in compare."
     )
     entry = look_up(METHODS, name, "method")
     require_installed(name, entry.needs)
+    require(
+        fields <= entry.max_fields, f"{name} takes up to {entry.max_fields} fields, not {fields}. Use another method."
+    )
     return entry
 
 
@@ -83,10 +88,10 @@ def require_installed(user: str, modules: tuple[str, ...]) -> None:
 def score(dataset: Dataset, options: ScoringOptions | None = None, trainer: Trainer | None = None) -> Scores:
     """Score each of the dataset's values with the method that `options` names."""
     options, trainer = options or ScoringOptions(), trainer or Trainer()
-    method, stored = scoring_method(options.method), trainer.stage(f"{options} scores")
+    stored = trainer.stage(f"{options} scores")
     if found := stored.load():
         return _load(*found)
-    own = method.score(dataset, trainer, options)
+    own = scoring_method(options.method, len(dataset.layout.fields)).score(dataset, trainer, options)
     # Processors may round differently, and all ranks must keep the same values.
     scores = ranks.on_first(lambda: own)
     if (broken := np.flatnonzero(~np.isfinite(scores.values))).size:

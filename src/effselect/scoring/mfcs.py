@@ -10,13 +10,15 @@ import numpy as np
 from effselect import progress, ranks
 from effselect.dataset import Split
 
+RISK = 0.05
 
-def share_for_error(rows: int, error: float, risk: float = 0.05) -> float:
+
+def share_for_error(rows: int, error: float, risk: float = RISK) -> float:
     """The share of rows whose distribution is within `error` of the whole, except with probability `risk`.
 
-    This is the Dvoretzky-Kiefer-Wolfowitz bound of the paper's Appendix C.2.
+    This is the Dvoretzky-Kiefer-Wolfowitz bound of the paper's Appendix C.2. It may be above 1.
     """
-    return min(math.log(2 / risk) / (2 * rows) / error / error, 1.0)
+    return math.log(2 / risk) / (2 * rows) / error / error
 
 
 def most_covering(split: Split, batches: Sequence[np.ndarray], count: int) -> list[int]:

@@ -44,7 +44,7 @@ def warmup_rows(dataset: Dataset, batch_size: int, options: ScoringOptions, seed
     train = dataset.train
     batches = list(train.shuffled_rows(batch_size, np.random.default_rng(seed)))
     if options.warmup_error:
-        count = math.ceil(share_for_error(len(train), options.warmup_error) * len(batches))
+        count = math.ceil(min(share_for_error(len(train), options.warmup_error), 1) * len(batches))
     elif options.warmup_share:
         count = int(options.warmup_share * len(batches))
     else:

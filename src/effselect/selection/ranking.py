@@ -25,7 +25,7 @@ REFEREE_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Ranking:
-    """One order serves every budget, so a smaller plan keeps a subset of a larger one's values."""
+    """One order serves every budget, so a smaller plan keeps a subset of a larger one's, whole fields aside."""
 
     dataset: Dataset
     scores: Scores

@@ -1,7 +1,6 @@
 """The report of `study`: each study's tables and figures."""
 
 import html
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +9,11 @@ import numpy as np
 
 from effselect.runs.record import Record
 from effselect.runs.report.page import Chart, axis, chart, colour, level, render, series
+from effselect.scoring.mfcs import RISK, share_for_error
 
 Charts = dict[str, Chart]
 """By caption."""
 
-RISK = 0.05
 BOUND_ERRORS = (0.001, 0.003, 0.01, 0.03)
 
 
@@ -105,9 +104,7 @@ def _embedding_map(record: Record, means: Sequence[Record]) -> Charts:
 def _sampling_bound(record: Record, means: Sequence[Record]) -> Charts:
     rows, samples = record["rows"]["train"], _by("batches", record["warmup_samples"])
     share_axis = axis("Share of the training rows", type="log", tickformat="~%")
-    bound = [
-        (math.sqrt(math.log(2 / RISK) / (2 * share * rows)), share) for share in np.geomspace(0.005, 1, 30).tolist()
-    ]
+    bound = [(error, share_for_error(rows, error)) for error in np.geomspace(BOUND_ERRORS[0], 0.1, 20).tolist()]
     by_error = [series("bound", colour(2), bound, "lines")] + [
         series(f"measured, {name}", colour(number), [(own["deviation"], own["share"]) for own in cells], "markers")
         for number, (name, cells) in enumerate(samples.items())
@@ -117,7 +114,7 @@ def _sampling_bound(record: Record, means: Sequence[Record]) -> Charts:
         series(
             f"ε = {error}",
             colour(number),
-            [(risk, math.log(2 / risk) / (2 * rows * error**2)) for risk in risks],
+            [(risk, share_for_error(rows, error, risk)) for risk in risks],
             "lines",
         )
         for number, error in enumerate(BOUND_ERRORS)

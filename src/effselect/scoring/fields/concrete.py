@@ -11,15 +11,19 @@ from torch import Tensor, nn
 
 from effselect.dataset import Dataset
 from effselect.models.gate import Gate, Moment, gumbel_softmax
-from effselect.models.seeding import seeded
+from effselect.models.seeding import seeded, start_as_xavier
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.training.hooks import Hooks
+from effselect.training.options import PROFILES
 from effselect.training.trainer import Trainer
 
 STEPS = 400
 TEMPERATURES = (10.0, 0.1)
 LATENT_WIDTH = 32
+# The fully connected map grows with the cube of the fields. Its latent width shrinks to keep it this small.
+MAX_WEIGHTS = 8_000_000
+MAX_CONNECTED_FIELDS = 400
 
 
 class Direct(nn.Module):
@@ -52,8 +56,8 @@ class Separate(nn.Module):
 class FullyConnected(nn.Module):
     def __init__(self, slots: int, fields: int) -> None:
         super().__init__()
-        self.latent = nn.Parameter(torch.randn(slots, LATENT_WIDTH))
-        self.layer = nn.Linear(slots * LATENT_WIDTH, slots * fields)
+        width = min(LATENT_WIDTH, max(MAX_WEIGHTS // (slots * slots * fields), 1))
+        self.latent, self.layer = nn.Parameter(torch.randn(slots, width)), nn.Linear(slots * width, slots * fields)
 
     def forward(self) -> Tensor:
         return self.layer(self.latent.flatten()).view(len(self.latent), -1)
@@ -96,6 +100,8 @@ class Concrete:
         model, slots = trainer.build(dataset.layout), max(fields // 2, 1)
         with seeded(trainer.seed):
             model.backbone, model.gate = trainer.model.backbone(slots), Slots(self.logits(slots, fields), epochs)
+        if PROFILES[trainer.options.profile].is_plain:
+            start_as_xavier(model, trainer.seed)
         trainer.fit_for(
             epochs, dataset, f"selector of {options}", model, Hooks(gate_rate=self.rate * options.selector_pace)
         )
