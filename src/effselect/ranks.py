@@ -4,17 +4,21 @@ Every rank runs the same code on its own rows, and calls these functions in the 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from effselect.errors import EffselectError, RankError
+from effselect.errors import EffselectError, RankError, require
 
 if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
 T = TypeVar("T")
+
+# A killed rank is noticed at once. This is how long one may work alone, as on a large compressed file.
+PATIENCE = timedelta(hours=6)
 
 _own, _count = 0, 1
 
@@ -55,7 +59,9 @@ def joined() -> Iterator[None]:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         with _exchanging():
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            distributed.init_process_group(
+                "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE
+            )
     _own, _count = distributed.get_rank(), distributed.get_world_size()
     try:
         with suppress(NothingLeftError):
@@ -97,6 +103,23 @@ def gathered(item: T) -> list[T]:
         with _exchanging() as distributed:
             distributed.all_gather_object(items, item)
     return items
+
+
+def from_first(tensor: "Tensor") -> None:
+    """Overwrite the tensor with the first rank's."""
+    with _exchanging() as distributed:
+        distributed.broadcast(tensor, 0)
+
+
+def require_same(facts: Mapping[str, Any]) -> None:
+    first, *others = gathered(facts)
+    for rank, own in enumerate(others, 1):
+        differing = [name for name in {**first, **own} if first.get(name) != own.get(name)]
+        require(
+            not differing,
+            f"Rank {rank} differs from rank 0 in {', '.join(differing)}. "
+            "Give every machine the same command, versions, input files and runs.",
+        )
 
 
 def traded(items: Sequence[T]) -> list[T]:
@@ -145,7 +168,11 @@ def _exchanging() -> Iterator[Any]:
     try:
         yield distributed
     except RuntimeError as error:  # which is all that gloo raises for a closed connection
+        if "out of memory" in str(error):
+            raise
+        cause = str(error).strip().partition("\n")[0][:300]
         raise RankError(
             f"Rank {os.environ['RANK']} lost contact with another rank, which was killed or has failed: see its "
-            "output. Nothing was replaced; the same command goes on from the last finished stage or epoch."
+            "output. Nothing was replaced; the same command goes on from the last finished stage or epoch. "
+            f"The cause: {cause}"
         ) from error

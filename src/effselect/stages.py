@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import torch
 
 from effselect import ranks
 from effselect.files import load_tensors, save_tensors
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -16,11 +14,26 @@ class Stage:
     path: Path | None
     """With None, nothing is kept."""
 
-    def load(self) -> tuple[dict[str, "Tensor"], str] | None:
-        path = self.path
-        return ranks.on_first(lambda: load_tensors(path) if path.exists() else None) if path else None
+    def load(self) -> tuple[dict[str, torch.Tensor], str] | None:
+        if self.path is None:
+            return None
+        path, tensors = self.path, dict[str, torch.Tensor]()
 
-    def save(self, tensors: dict[str, "Tensor"], note: str = "") -> None:
+        def described() -> tuple[dict[str, tuple[torch.Size, torch.dtype]], str] | None:
+            if not path.exists():
+                return None
+            found, note = load_tensors(path)
+            tensors.update(found)
+            return {name: (own.shape, own.dtype) for name, own in found.items()}, note
+
+        if (description := ranks.on_first(described)) is None:
+            return None
+        # One at a time, since pickling them together would take several times their size.
+        for name, (shape, dtype) in description[0].items() if ranks.count() > 1 else ():
+            ranks.from_first(tensors.setdefault(name, torch.empty(shape, dtype=dtype)))
+        return tensors, description[1]
+
+    def save(self, tensors: dict[str, torch.Tensor], note: str = "") -> None:
         def write(path: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             save_tensors(path, tensors, note)

@@ -49,6 +49,11 @@ def findings(data, options):
             for method in ("mutual-information", "rfe")
         },
     }
+    if "is_sorted" in data:
+        close = {
+            "pfi": score(dataset, ScoringOptions(method="pfi"), trainer).values.round(2),
+            "trained": close["trained"],
+        }
     if (groups := dataset.test.groups) is not None:
         exact["groups"] = (groups[:, None] == groups[:20]).tolist()
     held = len(dataset.train.held_among(np.arange(len(dataset.train))))

@@ -89,6 +89,7 @@ def cases(tmp_path_factory):
         "wide.csv": text.encode("utf-16"),
         "quoted.csv": clicks(600).with_columns(site=pl.col("site") + "\n1,a,b,c" * 40).write_csv().encode(),
         "ragged.csv": (text + "1,a\n" + text.partition("\n")[2][:2000].rpartition("\n")[0] + "\n").encode(),
+        "is_sorted.csv": clicks(1500).sort("site").write_csv().encode(),
         "test.csv": GENERATOR.frame(400, day=1).write_csv().encode(),
     }
     for name, content in files.items():
@@ -99,7 +100,7 @@ def cases(tmp_path_factory):
         "uneven": rich,
         "rows.parquet": rich | {"multi_valued": [], "time": "moment"},
         "saved.csv": plain | {"test": str(folder / "test.csv")},
-        **dict.fromkeys(("packed", "wide.csv", "quoted.csv", "ragged.csv"), plain),
+        **dict.fromkeys(("packed", "wide.csv", "quoted.csv", "ragged.csv", "is_sorted.csv"), plain),
     }
     (folder / "cases.json").write_text(json.dumps({name: [str(folder / name), own] for name, own in options.items()}))
     return folder / "cases.json"
@@ -118,7 +119,9 @@ def found(cases, tmp_path_factory):
 
 
 @pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("case", ["uneven", "rows.parquet", "saved.csv", "packed", "wide.csv", "quoted.csv"])
+@pytest.mark.parametrize(
+    "case", ["uneven", "rows.parquet", "saved.csv", "packed", "wide.csv", "quoted.csv", "is_sorted.csv"]
+)
 def test_every_rank_finds_what_one_process_does(found, case, count):
     alone = found[1][0][case]
     for own in (rank[case] for rank in found[count]):
@@ -203,6 +206,18 @@ def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(doomed, data, tmp_p
     assert "Going on from the interrupted run" in outputs[0]
     alone = effselect.select(data, keep="30%", method="frequency", retrain=False, **QUICK)
     assert effselect.load(tmp_path / "run").scores.equals(alone.scores)
+
+
+def test_ranks_that_were_given_different_options_are_refused(data, tmp_path):
+    folders = [tmp_path / name for name in "ab"]
+    for folder, rate in zip(folders, (0.01, 0.02), strict=True):
+        folder.mkdir()
+        (folder / "job.toml").write_text(f"learning-rate = {rate}")
+    statuses, outputs = launch(
+        2, "-m", "effselect", "select", data, *ARGUMENTS, "--config", "job.toml", "--out", "run", folders=folders
+    )
+    assert statuses == [2, 2]
+    assert "Rank 1 differs from rank 0 in --learning-rate." in outputs[0]
 
 
 def test_other_commands_refuse_to_be_launched(data, tmp_path):

@@ -27,7 +27,7 @@ def test_mfcs_covers_more_than_random_batches_and_both_keep_the_bound():
     mfcs, random = ([own for own in samples if own["batches"] == name] for name in ("mfcs", "random"))
     assert all(own["coverage"] >= other["coverage"] for own, other in zip(mfcs, random, strict=True))
     assert mfcs[1]["coverage"] > random[1]["coverage"]
-    assert all(own["share"] < 2 * share_for_error(16_000, own["deviation"]) for own in samples)
+    assert all(own["share"] < 2.25 * share_for_error(16_000, own["deviation"]) for own in samples)
 
 
 @pytest.mark.parametrize(

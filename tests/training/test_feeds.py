@@ -75,6 +75,8 @@ def test_a_step_reads_nothing_back_from_the_device(model, monkeypatch):
 def test_rows_stay_on_a_gpu_only_where_they_fit(monkeypatch):
     gpu, free = torch.device("cuda"), [10**9]
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free[0], 10**10))
+    for name in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda _: 0)
     assert stays_on_device(main_effects()[0].train, gpu)
     assert not stays_on_device(mixed().train, gpu)
     free[0] = 100_000

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from effselect import ranks
 from effselect.dataset import Dataset, Layout, Plan
 from effselect.errors import look_up, require
 from effselect.jobs import measuring
@@ -47,6 +48,7 @@ def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = N
     """
     options = with_config("interactions", options | {"data": data}, config)
     source = Run(options["vocabulary"], device="cpu") if "vocabulary" in options else None
+    ranks.require_same({"its copy of the --vocabulary run": source and source.checksum})
     if source:
         options = _inherited(source, options) | options
     settings, own = Settings.of(options), picked(InteractionOptions, options)

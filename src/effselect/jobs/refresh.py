@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from effselect import ranks
 from effselect.dataset import Dataset, Layout
 from effselect.dataset.folds import stratified_parts
 from effselect.errors import GateError, require
@@ -48,6 +49,7 @@ NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "bat
 def refresh(out: Path, given: Mapping[str, Any]) -> Run:
     """Options that are not given are yesterday's."""
     previous = Run(given["previous"], device=given.get("device", "auto"))
+    ranks.require_same({"its copy of the --previous run": previous.checksum})
     require(
         previous.record["kind"] == "select",
         f"--previous {previous.path} was written by interactions, whose runs cannot be refreshed. Search again.",
@@ -81,7 +83,9 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
             dataset = read(settings.sources, replace(settings.data, time=None), previous.schema, every_value=True)
         days, today = previous.record["days"], rows_digest(dataset)
         fingerprint = f"{dataset.fingerprint} after {previous.checksum}"
-        is_repeated = workspace.out == previous.path and days[-1] == today and recorded == earlier
+        is_repeated = ranks.on_first(
+            lambda: workspace.out == previous.path and days[-1] == today and recorded == earlier
+        )
         if is_repeated or workspace.holds(fingerprint):
             logger.info("%s already holds this run.", out)
         else:

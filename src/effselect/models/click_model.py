@@ -8,8 +8,7 @@ from effselect.dataset import Batch, Dataset, Layout, Plan
 from effselect.models.gate import Gate, Moment
 from effselect.models.options import ModelOptions
 from effselect.models.seeding import seeded
-
-Array = np.ndarray | Tensor
+from effselect.models.transfer import Array, on_device
 
 
 class ClickModel(nn.Module):
@@ -19,13 +18,13 @@ class ClickModel(nn.Module):
     calibration: Tensor
     """The scale and the shift of the backbone's logits. Training fits them last, on validation rows."""
 
-    def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0) -> None:
+    def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0, slots: int | None = None) -> None:
         super().__init__()
         self.layout, self.options = layout, options
         self.gate: Gate | None = None
         with seeded(seed):
             # The backbone comes first, so that tables of any size get the same one from a seed.
-            self.backbone = options.backbone(len(layout.fields))
+            self.backbone = options.backbone(slots or len(layout.fields))
             self.register_buffer("table", torch.empty(layout.table_rows, options.columns))
             options.initialise(self.table)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
@@ -73,14 +72,6 @@ class ClickModel(nn.Module):
     def tensor(self, array: Array | None) -> Tensor:
         """The array on this model's device."""
         return on_device(array, self.table.device)
-
-
-def on_device(array: Array | None, device: torch.device) -> Tensor:
-    tensor = torch.as_tensor(array)
-    if device.type == "cuda" and tensor.is_cpu:
-        # A copy from pageable memory would make the host wait for all queued work.
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
 
 
 def gather_rows(table: Tensor, ids: Array) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from effselect.models.transfer import on_device
+
 
 class Moment(NamedTuple):
     """Where in a training a forward pass lies. Passes run side by side, so a gate keeps no count of its own."""
@@ -56,7 +58,7 @@ class BatchNorm(nn.Module):
 
 
 def gumbel_softmax(logits: Tensor, temperature: float, random: np.random.Generator) -> Tensor:
-    uniform = torch.as_tensor(random.random(logits.shape, np.float32)).to(logits.device).clamp_min(1e-20)
+    uniform = on_device(random.random(logits.shape, np.float32), logits.device).clamp_min(1e-20)
     return ((logits.float() - (-uniform.log()).log()) / temperature).softmax(-1)
 
 

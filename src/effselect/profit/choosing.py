@@ -13,6 +13,7 @@ from effselect.profit.ranking import Ranked
 from effselect.profit.search import base_logit
 from effselect.training.evaluation import evaluate
 from effselect.training.history import Check
+from effselect.training.hooks import Hooks, ValidationSteps
 from effselect.training.metrics import Outcomes, logloss_rise
 from effselect.training.trainer import Trained, Trainer
 
@@ -27,6 +28,7 @@ ERRORS_FOR_ORDER, ERRORS_FOR_MORE = 2.0, 1.0
 MIN_GAIN = 2e-4
 # Nothing else restrains a product of embeddings, so it needs more than a backbone on large data does.
 MIN_WEIGHT_DECAY = 1.2
+FIELD_RATE, FIELD_STEPS_PER_EPOCH = 0.04, 30
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,14 @@ def retrain(dataset: Dataset, kept: Sequence[Ranked], trainer: Trainer, options:
     if trainer.options.weight_decay is None:
         decay = max(trainer.options.weight_decay_for(len(dataset.train)), MIN_WEIGHT_DECAY)
         trainer = replace(trainer, options=replace(trainer.options, weight_decay=decay))
-    trained = replace(trainer, model=model).fit(dataset, f"model of {'+'.join(map(str, counts)) or 0} interactions")
+    trainer = replace(trainer, model=model)
+    start = trainer.build(dataset.layout)
+    # Learned on validation rows, a field's weight sets how far its values are trusted. With
+    # one fixed weight for all, interactions would be kept just to make up for the linear term.
+    every = max(trainer.options.steps_per_epoch(len(dataset.train)) // FIELD_STEPS_PER_EPOCH, 1)
+    steps = ValidationSteps([start.get_parameter("backbone.field_weights")], FIELD_RATE, every)
+    name = f"model of {'+'.join(map(str, counts)) or 0} interactions"
+    trained = trainer.fit(dataset, name, start=start, hooks=Hooks(validation_steps=steps if model.linear else None))
     return Retrained(counts, trained, evaluate(trained.model, dataset.valid, trainer.device))
 
 

@@ -25,9 +25,10 @@ class _Order(nn.Module):
 
 
 class KeptTerms(nn.Module):
-    def __init__(self, model: "InteractionModel") -> None:
+    def __init__(self, fields: int, model: "InteractionModel") -> None:
         super().__init__()
-        self.is_linear, self.sums = model.linear, model.output != "mlp"
+        self.sums = model.output != "mlp"
+        self.field_weights = nn.Parameter(torch.full((fields,), float(model.linear)), requires_grad=model.linear)
         sizes = dict.fromkeys(map(len, model.sets))
         self.orders = nn.ModuleList(_Order([own for own in model.sets if len(own) == size]) for size in sizes)
         self.weights = nn.Parameter(torch.tensor(model.weights))
@@ -37,7 +38,7 @@ class KeptTerms(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         deep, wide = deep_and_wide(vectors)
-        logits = self.bias + wide.sum(1) * self.is_linear
+        logits = self.bias + (wide * self.field_weights).sum(1)
         if not self.orders:
             return logits
         by_field = deep.transpose(0, 1).contiguous()
@@ -71,4 +72,4 @@ class InteractionModel(ModelOptions):
         table.normal_(0, EMBEDDING_SPREAD)[:, -1] = 0
 
     def backbone(self, fields: int) -> nn.Module:
-        return KeptTerms(self)
+        return KeptTerms(fields, self)

@@ -40,6 +40,8 @@ from effselect.system import reading_threads
 
 logger = logging.getLogger(__name__)
 
+UNEVEN_SHARE = 1.5
+
 
 class Builder:
     """Guesses roles from the first rows, so that one pass is enough; the training rows have the last word."""
@@ -98,6 +100,12 @@ class Builder:
         scan.targets.require_two_classes()
         with progress.task("Counting and encoding"):
             places = Places(scan.rows)
+            if places.largest_share > UNEVEN_SHARE / ranks.count():
+                logger.warning(
+                    "One rank holds %.0f%% of the rows, and the others will wait for it. Files that are compressed, "
+                    "or have line breaks inside quotes, are not cut: give more of them, of like size.",
+                    100 * places.largest_share,
+                )
             splits, kind = assign_splits(scan, places, self._schema, self._options, self._preset)
             counted, forms = self._count(scan, places.own(row_kinds(splits == TRAIN, places.whole(scan.labels))), pool)
             if not self._roles_hold(forms):

@@ -7,7 +7,6 @@ from pathlib import Path
 import xxhash
 
 from effselect import ranks
-from effselect.errors import require
 from effselect.system import reading_threads
 
 BLOCK_BYTES = 1 << 26
@@ -19,10 +18,7 @@ def file_digests(paths: Sequence[Path], *, shared: bool = False) -> list[str]:
     sizes = [path.stat().st_size for path in paths]
     blocks = [(number, start) for number, size in enumerate(sizes) for start in range(0, size, BLOCK_BYTES)]
     if shared:
-        require(
-            all(own == sizes for own in ranks.gathered(sizes)),
-            "The ranks see different input files. Give every machine the same files under the same names.",
-        )
+        ranks.require_same({"the sizes of the input files": sizes})
     own = blocks[ranks.own() :: ranks.count()] if shared else blocks
     with ThreadPoolExecutor(reading_threads()) as pool:
         found = dict(zip(own, pool.map(lambda block: _block_digest(paths[block[0]], block[1]), own), strict=True))

@@ -16,6 +16,7 @@ class Places:
         self.first = int(self._starts[0, ranks.own()])
         """How many of DATA's rows come before this rank's."""
         self.own_data_rows = int(self._sizes[0, ranks.own()])
+        self.largest_share = float(self._sizes[0].max() / max(self._sizes[0].sum(), 1))
 
     def whole(self, own: np.ndarray) -> np.ndarray:
         """An entry for every row, from each rank's for its own."""

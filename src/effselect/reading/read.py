@@ -75,7 +75,9 @@ def _read_files(
         for split, own in files.items()
     }
     fingerprint = _digest(contents, _settings(options), frozen and [asdict(rule) for rule in frozen.fields])
-    entry = Entry(_digest(fingerprint, min_count, _reader_version(), ranks.own(), ranks.count()))
+    # A rank has hashed only some of its own copies' bytes, so their times count too.
+    share = ranks.count() > 1 and (ranks.own(), ranks.count(), [*states.values()])
+    entry = Entry(_digest(fingerprint, min_count, _reader_version(), share))
     if all(ranks.gathered(entry.is_whole())):
         log_roles(Schema.load(entry.folder / "schema.json"))
         logger.info("Reusing the encoded rows in %s.", entry.folder)

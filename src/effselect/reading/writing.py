@@ -21,7 +21,7 @@ from effselect.reading.spool import Spool
 from effselect.reading.value_table import stable_hashes
 
 BLOCK_CELLS = 1 << 21
-DIGEST_ROWS = 10_000
+DIGEST_ROWS = 2000
 ROWS_DIGEST = "rows.txt"
 SPLIT_OF_ROWS = "splits.npy"
 """For each input row, the position of its split in `SPLITS`."""

@@ -19,6 +19,8 @@ from effselect.system import exchange, release_freed_memory
 
 logger = logging.getLogger(__name__)
 
+# These may differ between machines.
+LOCAL_SETTINGS = ("device", "precision", "previous", "vocabulary")
 DESKTOP_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -79,6 +81,7 @@ class Workspace:
 
     def resume(self, identity: Record) -> None:
         """Keep the stages of an interrupted job only if it had the same settings and identity."""
+        ranks.require_same(identity)
         ranks.on_first(lambda: self._resume(identity))
 
     def _resume(self, identity: Record) -> None:
@@ -139,6 +142,8 @@ class Workspace:
 @contextmanager
 def claim(out: Path, kind: str, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
     """Be the only job aimed at `out`. The workspace stays only where repeating the job can use it."""
+    shared = {f"--{name.replace('_', '-')}": own for name, own in settings.items() if name not in LOCAL_SETTINGS}
+    ranks.require_same({"the command": kind, **shared})
     with ExitStack() as stack:
         workspaces = [Workspace(out.absolute(), kind, settings, overwrite)]
         ranks.on_first(lambda: workspaces.append(stack.enter_context(_claimed(out, kind, settings, inputs, overwrite))))

@@ -1,11 +1,13 @@
 """Where a model runs, and in what precision."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 
+from effselect import ranks
 from effselect.errors import InputError, look_up, require
 from effselect.training.workers import Workers, cpu_workers
 
@@ -57,6 +59,12 @@ def _find(name: str) -> torch.device:
         require(
             (place.index or 0) < gpus,
             f"--device is {name!r}, but PyTorch sees {gpus} GPUs. Use --device cpu.",
+        )
+        local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if ranks.count() > 1 else 1
+        require(
+            local_ranks <= (gpus if place.index is None else 1),
+            f"{local_ranks} ranks on this machine would share a GPU. Start one per GPU with --device cuda, "
+            "or give --device cpu.",
         )
     return place
 

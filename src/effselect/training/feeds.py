@@ -10,7 +10,7 @@ from torch import Tensor
 
 from effselect import ranks
 from effselect.dataset import Batch, Split
-from effselect.models.click_model import Array, on_device
+from effselect.models.transfer import Array, on_device
 from effselect.training.id_dropout import IdDropout
 
 # The rest of the free memory is for activations, and for the table's gradient sums.
@@ -56,8 +56,9 @@ def stays_on_device(split: Split, place: torch.device) -> bool:
     if place.type != "cuda" or len(split.layout.list_fields):
         return False
     rows = len(split) if split.held is None else int(split.held.sum())
+    free = torch.cuda.mem_get_info(place)[0] + torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
     # A row's ids; its label, weight and offset; and its place in a shuffle, with the sort's scratch.
-    return rows * (4 * len(split.layout.fields) + 12 + 32) < RESIDENT_SHARE * torch.cuda.mem_get_info(place)[0]
+    return rows * (4 * len(split.layout.fields) + 12 + 32) < RESIDENT_SHARE * free
 
 
 class ListFeed:

@@ -61,6 +61,9 @@ class TrainingOptions:
     def batch_size_for(self, rows: int) -> int:
         return self.batch_size or min(max(2 ** round(math.log2(4 * math.sqrt(rows))), 32), 16_384)
 
+    def steps_per_epoch(self, rows: int) -> int:
+        return -(-rows // self.batch_size_for(rows))
+
     def learning_rate_for(self, rows: int) -> float:
         return self.learning_rate or min(2e-3 * math.sqrt(self.batch_size_for(rows) / 1024), 4e-3)
 

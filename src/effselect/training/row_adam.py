@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from effselect.models.click_model import Array, on_device
+from effselect.models.transfer import Array, on_device
 from effselect.training.workers import Workers
 
 BETAS = (0.9, 0.999)

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from effselect import ranks
 from effselect.dataset import Dataset, Split
-from effselect.models.click_model import Array, ClickModel, gather_rows
+from effselect.models.click_model import ClickModel, gather_rows
 from effselect.models.gate import Moment
+from effselect.models.transfer import Array
 from effselect.training.device import Device
 from effselect.training.feeds import Feed, Rows, feed_of
 from effselect.training.gradients import Gradients, total
@@ -42,7 +43,7 @@ class Stepper:
         rows, self._profile = len(dataset.train), PROFILES[options.profile]
         self._batch_size = min(options.batch_size_for(rows), rows)
         self._learning_rate = options.learning_rate_for(rows) * pace
-        self.steps_per_epoch = -(-rows // self._batch_size)
+        self.steps_per_epoch = options.steps_per_epoch(rows)
         row_work = sum(own.numel() for own in model.backbone.parameters()) + WORK_PER_CELL * len(dataset.layout.fields)
         self._min_pass_rows = min(max(MIN_PASS_WORK // row_work, 1), device.pass_rows // 2)
         self.state = TrainingState(

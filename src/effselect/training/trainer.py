@@ -42,9 +42,9 @@ class Trainer:
         """A trainer whose names do not meet this one's."""
         return replace(self, folder=self.folder and self.folder / name)
 
-    def build(self, layout: Layout, gate: Callable[[], Gate] | None = None) -> ClickModel:
-        """A new model on the device, with seeded weights."""
-        model = ClickModel(layout, self.model, self.seed)
+    def build(self, layout: Layout, gate: Callable[[], Gate] | None = None, slots: int | None = None) -> ClickModel:
+        """A new model on the device, with seeded weights. `slots` is how many fields the gate passes on, if not all."""
+        model = ClickModel(layout, self.model, self.seed, slots)
         if PROFILES[self.options.profile].is_plain:
             start_as_xavier(model, self.seed)
         if gate:
@@ -96,8 +96,7 @@ class Trainer:
 
     def epochs_for(self, steps: int, dataset: Dataset) -> int:
         """The whole epochs that hold this many steps, within `--epochs`."""
-        rows = len(dataset.train)
-        return min(math.ceil(steps / math.ceil(rows / self.options.batch_size_for(rows))), self.options.epochs)
+        return min(math.ceil(steps / self.options.steps_per_epoch(len(dataset.train))), self.options.epochs)
 
     def stage(self, name: str) -> Stage:
         """Where a result is kept, if anywhere."""

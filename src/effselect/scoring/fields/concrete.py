@@ -11,11 +11,9 @@ from torch import Tensor, nn
 
 from effselect.dataset import Dataset
 from effselect.models.gate import Gate, Moment, gumbel_softmax
-from effselect.models.seeding import seeded, start_as_xavier
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.training.hooks import Hooks
-from effselect.training.options import PROFILES
 from effselect.training.trainer import Trainer
 
 STEPS = 400
@@ -97,11 +95,9 @@ class Concrete:
 
     def __call__(self, dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
         fields, epochs = len(dataset.layout.fields), trainer.epochs_for(STEPS, dataset)
-        model, slots = trainer.build(dataset.layout), max(fields // 2, 1)
-        with seeded(trainer.seed):
-            model.backbone, model.gate = trainer.model.backbone(slots), Slots(self.logits(slots, fields), epochs)
-        if PROFILES[trainer.options.profile].is_plain:
-            start_as_xavier(model, trainer.seed)
+        slots = max(fields // 2, 1)
+        model = trainer.build(dataset.layout, lambda: Slots(self.logits(slots, fields), epochs), slots)
+        assert isinstance(model.gate, Slots)
         trainer.fit_for(
             epochs, dataset, f"selector of {options}", model, Hooks(gate_rate=self.rate * options.selector_pace)
         )

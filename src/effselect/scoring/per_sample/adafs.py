@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor, nn
 
 from effselect.dataset import Dataset
 from effselect.dataset.folds import stratified_parts
 from effselect.models.gate import BatchNorm, Moment, top_mask
+from effselect.models.transfer import on_device
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.per_sample.controller import Controller, controlled_model
 from effselect.training.hooks import Hooks, ValidationSteps
@@ -31,7 +31,7 @@ class AdaFS(Controller):
         inputs = self.input_norm(vectors.flatten(0, 1), moment).view(len(vectors), -1)
         logits = self.norm(self.layer(inputs), moment).relu()
         if moment:
-            logits = logits * torch.as_tensor(moment.random.random(logits.shape) > DROPOUT).to(logits) / (1 - DROPOUT)
+            logits = logits * on_device(moment.random.random(logits.shape) > DROPOUT, logits.device) / (1 - DROPOUT)
         chosen = logits.softmax(1) * top_mask(logits, self.kept)
         # They add up to the number kept, not to 1, so that the pretrained backbone's inputs keep their size.
         return chosen * self.kept / chosen.sum(1, keepdim=True)
