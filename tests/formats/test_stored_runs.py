@@ -1,0 +1,44 @@
+"""Runs as each format first wrote them, less their reports. Never write them again: every version must open them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import effselect
+from effselect.runs.record import FORMAT
+from effselect.runs.run import Comparison, Result
+
+FOLDERS = [Path(__file__).with_name(str(number)) for number in range(1, FORMAT + 1)]
+RUNS = [
+    pytest.param(folder / name, expected, id=f"{folder.name}-{name}")
+    for folder in FOLDERS
+    for name, expected in json.loads((folder / "expected.json").read_bytes()).items()
+]
+
+
+@pytest.mark.parametrize(("path", "expected"), RUNS)
+def test_a_run_encodes_and_predicts_as_it_did(path, expected):
+    run, rows = effselect.load(path), path.with_name("rows.csv")
+    assert list(map(list, run.encode(rows).rows())) == expected["encoded"]
+    assert run.scores["kept"].sum() == len(run.vocabulary)
+    if expected["predicted"]:
+        np.testing.assert_allclose(run.predict(rows), expected["predicted"], atol=1e-6)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+class TestEachFormat:
+    @pytest.mark.parametrize("name", ["select", "refresh"])
+    def test_a_run_is_refreshed(self, folder, name):
+        refreshed = effselect.select(folder / "next-day.csv", previous=folder / name)
+        assert "stayed" in effselect.diff(folder / name, refreshed)["change"]
+
+    def test_interactions_are_listed_and_exported(self, folder, tmp_path):
+        run = effselect.load(folder / "interactions")
+        assert run.interactions.filter("kept", order=3).height == 2
+        assert "table.safetensors" in effselect.export(run, to="vocabulary", out=tmp_path / "out").record["files"]
+
+    def test_comparisons_and_exports_open(self, folder):
+        assert [len(Comparison(folder / name).results) for name in ("compare", "study")] == [2, 5]
+        assert Result(folder / "export", "export").record["vocabularies"]["site"]["file"]
