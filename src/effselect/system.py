@@ -1,6 +1,8 @@
 """What the operating system offers beyond Python's wrappers. The C library's calls do nothing outside Linux."""
 
+import atexit
 import ctypes
+import gc
 import mmap
 import os
 import sys
@@ -8,12 +10,25 @@ from pathlib import Path
 from typing import Any
 
 MAX_READING_THREADS = 4
+COLLECTED_AFTER_OBJECTS = 100_000
 _LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def reading_threads() -> int:
-    return min(MAX_READING_THREADS, os.cpu_count() or 1)
+    return min(MAX_READING_THREADS, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+
+
+def tune_process() -> None:
+    """For a process of our own; a library call leaves its host's settings alone."""
+    # Imports make a million lasting objects, and the arrays that matter are freed by their counts.
+    gc.set_threshold(COLLECTED_AFTER_OBJECTS)
+    atexit.register(gc.freeze)
+    # With one heap that keeps its pages, threads reuse each other's arrays and spare the system's page faults.
+    if set_option := getattr(_LIBRARY, "mallopt", None):
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 1 << 24), (_M_TRIM_THRESHOLD, 1 << 28)):
+            set_option(option, value)
 
 
 def release_freed_memory() -> None:

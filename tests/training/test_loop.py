@@ -39,7 +39,7 @@ def test_early_stopping_restores_the_best_weights():
 
 def test_a_step_in_passes_has_the_gradients_of_plain_autograd(monkeypatch):
     dataset, seen = mixed(rows=1200), []
-    monkeypatch.setattr(device_module, "CPU_PASS_ROWS", 300)
+    monkeypatch.setattr(device_module, "CPU_PASS_ROWS", {"bf16": 300, "fp32": 300})
     monkeypatch.setattr(IdDropout, "apply", lambda *_: None)
     monkeypatch.setattr(stepping, "total", lambda parts, *others: seen.extend(parts) or total(parts, *others))
     trainer = quick_trainer(batch_size=1200, epochs=1)

@@ -6,11 +6,13 @@ import sys
 
 from effselect.cli.commands import app
 from effselect.errors import EffselectError
+from effselect.system import tune_process
 
 SYSTEM_FAILURE = 1
 
 
 def main() -> None:
+    tune_process()
     try:
         app(prog_name="effselect")
     except EffselectError as error:

@@ -43,7 +43,7 @@ def model_figures(
         tests.append(test)
     training = {
         "device": str(device.place),
-        "precision": "bf16" if device.bf16 else "fp32",
+        "precision": device.precision,
         "rows_per_second": trained.history.rows_per_second,
         "best_epoch": trained.history.best.epoch,
         "curve": [asdict(check) for check in trained.history.checks],

@@ -12,13 +12,15 @@ from effselect.models.sparse import is_sparse, sparse_linear
 
 # Below this many multiplications, setting up a convolution costs more than it saves.
 CONVOLUTION_THRESHOLD = 20_000_000
+# With AVX2 alone, MKL is at the processor's limit, and a convolution's weight gradient takes three times as long.
+HAS_FASTER_CONVOLUTIONS = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Dense(nn.Linear):
     """`nn.Linear` on `[batch, features]`.
 
-    On x86, PyTorch sends fp32 matrix products to MKL and convolutions to oneDNN. MKL runs
-    at half speed on AMD processors, so large products are written as 1x1 convolutions.
+    On x86, PyTorch sends fp32 matrix products to MKL and convolutions to oneDNN. MKL leaves
+    AVX-512 unused on AMD processors, so large products are written as 1x1 convolutions.
     """
 
     def reset_parameters(self) -> None:
@@ -31,7 +33,7 @@ class Dense(nn.Linear):
             return super().forward(inputs)
         if not torch.is_grad_enabled() and self.bias is not None and is_sparse(inputs):
             return sparse_linear(inputs, self.weight, self.bias)
-        if not torch.backends.mkl.is_available():
+        if not HAS_FASTER_CONVOLUTIONS:
             return super().forward(inputs)
         channels_last = inputs[None, :, None, :].permute(0, 3, 1, 2)
         # Dilating a 1x1 kernel changes nothing, but without it a single thread is sent back to MKL.

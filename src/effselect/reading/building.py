@@ -121,9 +121,7 @@ class Builder:
     ) -> tuple[dict[str, Counted], list[np.ndarray | None]]:
         """The vocabularies, and for each field whose role or decimal mark is open, its training cells' forms."""
         training, forms = kinds != HELD_OUT, dict[ScannedField, np.ndarray]()
-        members: dict[str, list[ScannedField]] = {name: [] for name in self._schema.vocabularies}
-        for field in scan.fields:
-            members[field.rule.vocabulary].append(field)
+        members = scan.teams
 
         def tally(field: ScannedField) -> Tally:
             if field.waits:

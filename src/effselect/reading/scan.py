@@ -133,10 +133,9 @@ class Scan:
         self.times = Spool(folder / "times", float)
         self.rows = dict.fromkeys(sources, 0)
         # Fields that share a table stay in one thread.
-        teams = [
-            [field for field in self.fields if field.rule.vocabulary in own]
-            for own in (set(schema.vocabularies[start::threads]) for start in range(threads))
-        ]
+        self.teams: dict[str, list[ScannedField]] = {name: [] for name in tables}
+        for field in self.fields:
+            self.teams[field.rule.vocabulary].append(field)
         labels, targets = Spool(folder / "labels", np.uint8), Targets(schema)
         self.targets = targets
         with progress.task("Reading", sum(map(len, sources.values()))) as advance:
@@ -154,13 +153,16 @@ class Scan:
                             spool.append(found)
                     if time:
                         self.times.append(_required_times(chunk, time, schema.time_format))
-                    list(pool.map(partial(_add_to_fields, chunk), teams))
+                    # Largest first, and each to whichever thread is free, so that the threads finish together.
+                    waiting = iter(sorted(self.teams.values(), key=lambda team: -len(team[0].table)))
+                    list(pool.map(partial(_add_to_fields, chunk), [waiting] * threads))
         self.labels = labels.read(0, len(labels))
 
 
-def _add_to_fields(chunk: Chunk, fields: Sequence[ScannedField]) -> None:
-    for field in fields:
-        field.add(chunk)
+def _add_to_fields(chunk: Chunk, teams: Iterator[Sequence[ScannedField]]) -> None:
+    for team in teams:
+        for field in team:
+            field.add(chunk)
 
 
 def _required_times(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:

@@ -80,7 +80,7 @@ class Texts:
 
 def buffer_of(*parts: bytes) -> np.ndarray:
     """A padded copy. It is writable, as Numba would compile every loop again for a read-only array."""
-    return np.frombuffer(bytearray().join([*parts, bytes(PADDING)]), np.uint8)
+    return np.concatenate([np.frombuffer(part, np.uint8) for part in (*parts, bytes(PADDING))])
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)

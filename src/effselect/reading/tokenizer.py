@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from effselect.reading.texts import PADDING, byte_at, value_span
+from effselect.reading.wide_loads import WINDOW, places_of, trailing_zeros
 
 _QUOTE, _SPACE, _LF, _CR = b'" \n\r'
 OPEN_QUOTE, TEXT_AFTER_QUOTE = 1, 2
@@ -68,6 +69,7 @@ def _tokenize(
     while at < size:
         row_start, row_line, first_cell = at, line, cell
         while True:
+            at, cell, longest = _plain_cells(data, at, size, separator, spans, cell, longest)
             start = at
             while byte_at(data, at) == _SPACE and separator != _SPACE:
                 at += 1
@@ -108,6 +110,24 @@ def _tokenize(
         row += 1
         line += 1
     return row, size, line, 0, longest
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+def _plain_cells(
+    data: np.ndarray, at: int, size: int, separator: int, spans: np.ndarray, cell: int, longest: int
+) -> tuple[int, int, int]:
+    """Take the cells that end before the next quote or line break, which need only their separators."""
+    for window in range(at, size - WINDOW, WINDOW):
+        stops = places_of(data, window, _QUOTE) | places_of(data, window, _LF) | places_of(data, window, _CR)
+        separators = places_of(data, window, separator) & (stops - 1) & ~stops
+        while separators:
+            end = window + trailing_zeros(separators)
+            spans[np.uint64(cell), 0], spans[np.uint64(cell), 1] = at, end
+            at, cell, longest = end + 1, cell + 1, max(longest, end - at)
+            separators &= separators - 1
+        if stops:
+            break
+    return at, cell, longest
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)

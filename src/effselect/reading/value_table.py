@@ -1,18 +1,19 @@
 """A hash table that numbers distinct values, and the stable hash of those it does not hold."""
 
 import zlib
-from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from effselect.errors import require
 from effselect.reading.limits import MAX_TEXT_BYTES
-from effselect.reading.texts import PADDING, Texts, value_span
+from effselect.reading.texts import PADDING, Texts, byte_at, value_span
+from effselect.reading.wide_loads import eight_bytes
 
 _FIRST_CAPACITY = 1024
 _SLOTS_PER_VALUE = 2
+_BLOCK = 512
+_HASHED = np.uint64(0xFE)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _ALL_BITS = np.uint64(2**64 - 1)
 # zlib inverts its register before and after, so these arguments give the plain CRC-32 table.
@@ -40,8 +41,9 @@ class ValueTable:
     def add(self, texts: Texts) -> np.ndarray:
         """The number of each text's value, as int32."""
         numbers, done = np.empty(len(texts), np.int32), 0
+        scratch = np.empty((2, _BLOCK), np.uint64)
         while True:
-            done, self._size = _add(texts.data, texts.spans, done, *self._arrays, self._size, numbers)
+            done, self._size = _add(texts.data, texts.spans, done, *self._arrays, self._size, numbers, scratch)
             if done == len(texts):
                 return numbers
             self._grow()
@@ -81,34 +83,22 @@ def _enlarged(array: np.ndarray, length: int) -> np.ndarray:
     return larger
 
 
-@intrinsic
-def _eight_bytes(_typing: Any, data: Any, position: Any) -> Any:
-    """The little-endian word at any position; Numba's own loads assume alignment."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        word = context.get_value_type(numba.uint64)
-        return builder.load(builder.bitcast(builder.gep(first, [arguments[1]]), word.as_pointer()), align=1)
-
-    return numba.uint64(data, numba.int64), build
-
-
 @numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
 def _key(data: np.ndarray, start: int, end: int) -> np.uint64:
     """Up to eight bytes are their own key, and longer texts are hashed.
 
     UTF-8 holds neither 0xFF nor 0xFE: the first pads short keys and the second marks hashed ones.
     """
-    word = _eight_bytes(data, start)
+    word = eight_bytes(data, start)
     if end - start <= 8:
         half = np.uint64(4 * (end - start))  # one shift by 64 would be undefined
         return word | _ALL_BITS << half << half
     word += np.uint64(end - start)
     for at in range(start + 8, end, 8):
         word *= _ODD
-        word = (word ^ word >> np.uint64(32)) + _eight_bytes(data, min(at, end - 8))
+        word = (word ^ word >> np.uint64(32)) + eight_bytes(data, min(at, end - 8))
     word *= _ODD
-    return (word ^ word >> np.uint64(32)) << np.uint64(8) | np.uint64(0xFE)
+    return (word ^ word >> np.uint64(32)) << np.uint64(8) | _HASHED
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
@@ -118,6 +108,7 @@ def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
 
 @numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
 def _slot_of(
+    key: np.uint64,
     data: np.ndarray,
     start: int,
     end: int,
@@ -127,7 +118,7 @@ def _slot_of(
     own_spans: np.ndarray,
 ) -> np.uint64:
     """The slot that holds this text, or the empty one where it belongs."""
-    key, mask = _key(data, start, end), np.uint64(len(slots) - 1)
+    mask = np.uint64(len(slots) - 1)
     slot = _home(key, mask)
     while slots[slot] >= 0:
         number = slots[slot]
@@ -138,11 +129,38 @@ def _slot_of(
             same = own_spans[number, 1] - own == length
             for offset in range(0, length if same else 0, 8):
                 at = min(offset, length - 8)
-                same &= _eight_bytes(data, start + at) == _eight_bytes(own_data, own + at)
+                same &= eight_bytes(data, start + at) == eight_bytes(own_data, own + at)
             if same:
                 break
         slot = slot + np.uint64(1) & mask
     return slot
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False)
+def _look_at_homes(
+    data: np.ndarray,
+    spans: np.ndarray,
+    slots: np.ndarray,
+    keys: np.ndarray,
+    wanted: np.ndarray,
+    found: np.ndarray,
+    open_places: np.ndarray,
+) -> int:
+    """Settle the short texts that lie in their first slot. Returns how many others are in `open_places`.
+
+    No loop branches on what it fetches from the table, so the processor waits for many fetches at once.
+    """
+    mask, count = np.uint64(len(slots) - 1), np.uint64(0)
+    for i in range(len(spans)):
+        start, end = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
+        wanted[i] = _key(data, start, end)
+    for i in range(len(spans)):
+        found[i] = slots[_home(wanted[i], mask)]
+    for i in range(len(spans)):
+        differs = keys[np.uint32(found[i] & len(keys) - 1)] != wanted[i]
+        open_places[count] = i
+        count += np.uint64(differs | (found[i] < 0) | (wanted[i] & np.uint64(0xFF) == _HASHED))
+    return numba.int64(count)
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)
@@ -156,21 +174,25 @@ def _add(
     own_spans: np.ndarray,
     size: int,
     numbers: np.ndarray,
+    scratch: np.ndarray,
 ) -> tuple[int, int]:
     """Number texts from `first` until the table is full. Returns how far it got, and the table's size."""
-    for i in range(np.uint64(first), np.uint64(len(spans))):
-        start, end = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
-        slot = _slot_of(data, start, end, slots, keys, own_data, own_spans)
-        if slots[slot] < 0:
-            used = np.int64(own_spans[size - 1, 1]) if size else 0
-            if size == len(keys) or used + end - start + PADDING > len(own_data):
-                return numba.int64(i), size
-            for offset in range(end - start):
-                own_data[used + offset] = data[start + offset]
-            slots[slot], keys[size] = size, _key(data, start, end)
-            own_spans[size, 0], own_spans[size, 1] = used, used + end - start
-            size += 1
-        numbers[i] = slots[slot]
+    wanted, open_places = scratch[0], scratch[1]
+    for begin in range(first, len(spans), _BLOCK):
+        block, found = spans[begin : begin + _BLOCK], numbers[begin : begin + _BLOCK]
+        for i in open_places[: _look_at_homes(data, block, slots, keys, wanted, found, open_places)]:
+            start, end = value_span(data, np.int64(block[i, 0]), np.int64(block[i, 1]))
+            slot = _slot_of(wanted[i], data, start, end, slots, keys, own_data, own_spans)
+            if slots[slot] < 0:
+                used = np.int64(own_spans[size - 1, 1]) if size else 0
+                if size == len(keys) or used + end - start + PADDING > len(own_data):
+                    return begin + numba.int64(i), size
+                for offset in range(end - start):
+                    own_data[np.uint64(used + offset)] = byte_at(data, start + offset)
+                slots[slot], keys[size] = size, wanted[i]
+                own_spans[size, 0], own_spans[size, 1] = used, used + end - start
+                size += 1
+            found[i] = slots[slot]
     return len(spans), size
 
 
@@ -187,7 +209,7 @@ def _find(
 ) -> None:
     for i in range(len(spans)):
         start, end = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
-        number = slots[_slot_of(data, start, end, slots, keys, own_data, own_spans)]
+        number = slots[_slot_of(_key(data, start, end), data, start, end, slots, keys, own_data, own_spans)]
         if number >= 0:
             found[i] = ids[number]
         else:

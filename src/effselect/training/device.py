@@ -12,7 +12,7 @@ from effselect.errors import InputError, look_up, require
 from effselect.training.workers import Workers, cpu_workers
 
 # A processor is fastest when a pass's activations stay in its caches.
-CPU_PASS_ROWS = 2560
+CPU_PASS_ROWS = {"bf16": 2560, "fp32": 1280}
 GPU_PASS_ROWS = 65_536
 
 
@@ -29,9 +29,13 @@ class Device:
         return cls(place, look_up({"auto": _has_bf16(place), "bf16": True, "fp32": False}, precision, "precision"))
 
     @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "fp32"
+
+    @property
     def pass_rows(self) -> int:
         """The most rows to send through a model at once."""
-        return CPU_PASS_ROWS if self.place.type == "cpu" else GPU_PASS_ROWS
+        return CPU_PASS_ROWS[self.precision] if self.place.type == "cpu" else GPU_PASS_ROWS
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.place.type, torch.bfloat16, enabled=self.bf16)
