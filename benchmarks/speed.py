@@ -6,8 +6,16 @@ from pathlib import Path
 
 from harness import effselect, generated_file, peer, print_machine, print_table, select, split_files
 
+from effselect.training.device import Device
+
 ONE_EPOCH = ("--method", "frequency", "--keep", "100%", "--epochs", 1, "--batch-size", 10_000)
-VARIANTS = ("dcn:bf16", "dcn:fp32", "deepfm:bf16", "masknet:bf16")
+MODELS = ("dcn", "deepfm", "masknet")
+# Emulated, an epoch in bf16 takes a quarter of an hour or more.
+PRECISIONS = ("bf16", "fp32") if Device.choose("cpu").bf16 else ("fp32",)
+
+
+def against(ours: float, theirs: float) -> str:
+    return f"{theirs:.1f} s ({theirs / ours:.1f}x)"
 
 
 def main() -> None:
@@ -20,61 +28,37 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments.work) as name:
         folder = Path(name)
         files = train, valid, test = split_files(whole, folder)
-        data = (train, "--valid", valid, "--test", test)
-        for model in ("dcn", "deepfm"):
-            select(
-                folder / f"compiling {model}",
-                generated_file(folder, 40_000),
-                "--keep",
-                "2%",
-                "--epochs",
-                1,
-                "--model",
-                model,
-            )
+        data, small = (train, "--valid", valid, "--test", test), generated_file(arguments.work, 50_000)
+        for model in MODELS[:2]:
+            select(folder / f"compiling {model}", small, "--keep", "2%", "--epochs", 1, "--model", model)
 
         # The DCN alone first, so that the peer's memory is that of one model.
+        variants = [f"{model}:{precision}" for model in MODELS for precision in PRECISIONS]
         peer_process, theirs = peer(arguments.peer_python, files, "dcn:fp32")
-        theirs = (
-            peer(
-                arguments.peer_python, files, "dcn:bf16", "deepfm:fp32", "deepfm:bf16", "masknet:fp32", "masknet:bf16"
-            )[1]
-            | theirs
-        )
+        theirs = peer(arguments.peer_python, files, *(own for own in variants if own != "dcn:fp32"))[1] | theirs
         rows = []
-        for variant in VARIANTS:
+        for variant in variants:
             model, precision = variant.split(":")
             process, record = select(folder / variant, *data, *ONE_EPOCH, "--model", model, "--precision", precision)
             epoch = record["rows"]["train"] / record["training"]["rows_per_second"]
-            peers = [theirs[f"{model}:{own}"] for own in ("fp32", "bf16")]
-            aucs = f"{record['metrics']['selected']['test']['auc']:.4f} against {peers[0]['auc']:.4f}"
-            rows.append(
-                [
-                    f"{model}, {precision}",
-                    f"{epoch:.1f} s",
-                    *(f"{own['epoch']:.1f} s ({own['epoch'] / epoch:.1f}x)" for own in peers),
-                    aucs,
-                ]
-            )
-            if variant == VARIANTS[0]:
-                read, memory = record["seconds"]["read"], process.peak_bytes
+            peers = [against(epoch, theirs[f"{model}:{own}"]["epoch"]) for own in PRECISIONS]
+            aucs = f"{record['metrics']['selected']['test']['auc']:.4f} against {theirs[f'{model}:fp32']['auc']:.4f}"
+            rows.append([f"{model}, {precision}", f"{epoch:.1f} s", *peers, aucs])
+            if variant == variants[0]:
+                read, ours, its = record["seconds"]["read"], process.peak_bytes, peer_process.peak_bytes
                 print_table(
-                    ["", "effselect", "torch-rechub", "Ratio"],
-                    ["Read and encode", f"{read:.1f} s", f"{theirs['read']:.1f} s", f"{theirs['read'] / read:.1f}x"],
-                    [
-                        "Peak memory",
-                        *(f"{size / 1e9:.2f} GB" for size in (memory, peer_process.peak_bytes)),
-                        f"{memory / peer_process.peak_bytes:.0%}",
-                    ],
+                    ["", "effselect", "torch-rechub"],
+                    ["Read and encode", f"{read:.1f} s", against(read, theirs["read"])],
+                    ["Peak memory", f"{ours / 1e9:.2f} GB ({ours / its:.1%})", f"{its / 1e9:.2f} GB"],
                 )
-        print_table(["One epoch", "effselect", "torch-rechub", "torch-rechub in bf16", "Test AUC"], *rows)
+        print_table(["One epoch", "effselect", *(f"torch-rechub, {own}" for own in PRECISIONS), "Test AUC"], *rows)
 
         rows = []
         for options, epochs in ((["--keep", "2%", "--no-retrain"], 1), ([], 3)):
             process, record = select(folder / f"job-{epochs}", *data, *options)
-            against = theirs["read"] + epochs * theirs["dcn:fp32"]["epoch"]
+            total = theirs["read"] + epochs * theirs["dcn:fp32"]["epoch"]
             rows.append(
-                [f"`{' '.join(['select', *options])}`", f"{process.seconds:.1f} s", f"{against:.1f} s with {epochs}"]
+                [f"`{' '.join(['select', *options])}`", f"{process.seconds:.1f} s", f"{total:.1f} s with {epochs}"]
             )
             print(record["summary"], record["seconds"], "\n")
         rows.append(["`--help`", f"{min(effselect('--help').seconds for _ in range(5)):.2f} s", ""])

@@ -48,28 +48,23 @@ def is_launched() -> bool:
 def joined() -> Iterator[None]:
     """Share the jobs in this block with the other processes that torchrun started, if there are any."""
     global _own, _count
-    if _count > 1 or not is_launched():
+    if not is_launched():
         yield
         return
     import torch
     from torch import distributed
 
-    is_ours = not distributed.is_initialized()
-    if is_ours:
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        with _exchanging():
-            distributed.init_process_group(
-                "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE
-            )
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    with _exchanging():
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
     _own, _count = distributed.get_rank(), distributed.get_world_size()
     try:
         with suppress(NothingLeftError):
             yield
     finally:
         _own, _count = 0, 1
-        if is_ours:
-            distributed.destroy_process_group()
+        distributed.destroy_process_group()
 
 
 def summed(array: "np.ndarray") -> "np.ndarray":

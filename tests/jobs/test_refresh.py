@@ -1,3 +1,5 @@
+import tomllib
+
 import numpy as np
 import polars as pl
 import pytest
@@ -172,3 +174,9 @@ def test_lists_hashed_rows_required_values_and_dates_carry_on():
 def test_what_a_refresh_cannot_change_is_refused(first, options, message):
     with pytest.raises(InputError, match=message):
         effselect.select(day(1), previous=first.path, **options)
+
+
+def test_its_config_keeps_a_default_that_overrules_the_previous_run():
+    monday = effselect.select(day(0), id_dropout=0, **OPTIONS)
+    tuesday = effselect.select(day(1), previous=monday, id_dropout=5, max_auc_drop=0.1)
+    assert tomllib.loads((tuesday.path / "effselect.toml").read_text())["id-dropout"] == 5

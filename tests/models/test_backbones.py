@@ -42,7 +42,8 @@ def test_field_pairs_equal_a_loop_over_pairs():
     assert_same_function(model(vectors), pairs + model.deep(vectors.flatten(1)), [vectors, model.strengths])
 
 
-def test_a_large_dense_layer_equals_a_linear_one():
+def test_a_large_dense_layer_equals_a_linear_one(monkeypatch):
+    monkeypatch.setattr("effselect.models.layers.HAS_FASTER_CONVOLUTIONS", True)
     torch.manual_seed(0)
     layer, inputs = Dense(300, 200), torch.randn(400, 300, requires_grad=True)
     plain = torch.nn.functional.linear(inputs, layer.weight, layer.bias)

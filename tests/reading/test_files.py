@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from effselect import InputError
 from effselect.reading import delimited, limits
 from effselect.reading.delimited import DelimitedFile, TextFormat
+from effselect.reading.texts import Texts, buffer_of
+from effselect.reading.tokenizer import Tokenizer
 
 COLUMNS = table(city=["Zürich", "Oslo", ""], item=[*map(str, range(7))], price=["1.5", "2.25"])
 CLEAN = csv_text(COLUMNS)
@@ -39,6 +41,27 @@ def test_cells_equal_those_of_pythons_csv_module(tmp_path_factory, rows, separat
         assert [
             (chunk.columns["a"].texts[n], chunk.columns["b"].texts[n]) for chunk in chunks for n in range(chunk.rows)
         ] == rows
+
+
+@given(
+    st.lists(
+        st.lists(st.text("abé ", max_size=12) | st.sampled_from(['"', "a\r,", "x" * 150]), min_size=1, max_size=40)
+    ),
+    st.sampled_from(", \t"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_rows_of_many_windows_equal_those_of_pythons_csv_module(rows, separator, ending):
+    def line(row):
+        csv.writer(text := io.StringIO(), delimiter=separator).writerow(row)
+        return text.getvalue().removesuffix("\r\n") + ending
+
+    data = buffer_of("".join(map(line, rows)).encode())
+    found = Tokenizer(separator).rows(data, final=True)
+    cells = Texts(data, found.spans)
+    assert [
+        [cells[first + n] for n in range(count)] for first, count in zip(found.first_cell, found.cells, strict=True)
+    ] == rows
+    assert found.longest_cell == max((len(cell.encode()) for row in rows for cell in row), default=0)
 
 
 @pytest.mark.usefixtures("_any_block_size")

@@ -82,7 +82,7 @@ def test_judging_rows_neither_train_score_nor_stop(monkeypatch, judging_rows):
         return {(id(split.shards[0]), row) for row in stored}
 
     for trial in gate._trials:
-        dataset = trial.study.dataset
+        dataset = trial.attempt.dataset
         assert not rows_of(trial.judging) & (rows_of(dataset.train) | rows_of(dataset.valid))
         assert dataset.occurrences.sum() == 2 * len(dataset.train)
 

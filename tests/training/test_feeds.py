@@ -102,7 +102,7 @@ def test_buffered_steps_equal_steps_that_gather_their_own_rows(size, monkeypatch
     train = read(clicks(1000), DataOptions(label="click")).train
     train = train.joined(train).subset(np.arange(0, 1600, 3))
     steps = []
-    for kind in (feeds.HostFeed, feeds.ListFeed):
+    for kind in (feeds.BufferedFeed, feeds.GatheringFeed):
         feed = kind(Rows(train, train.labels, None), CPU.place)
         examples = (feed.examples(rows, None) for rows in feed.epoch(size, np.random.default_rng(0)))
         steps.append([(own.batch.ids.tolist(), own.labels.tolist()) for own in examples])

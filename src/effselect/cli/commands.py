@@ -46,7 +46,8 @@ def _common(
     command = context.invoked_subcommand
     require(
         command in SHARED_COMMANDS or not ranks.is_launched(),
-        f"{command} runs in one process. Start it without torchrun, which is for {' and '.join(SHARED_COMMANDS)}.",
+        f"{command} runs in one process. Start it without torchrun, which is for {' and '.join(SHARED_COMMANDS)}. "
+        "To call it from within a rank of your own job, set WORLD_SIZE=1 for it.",
     )
 
 

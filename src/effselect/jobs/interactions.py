@@ -157,13 +157,13 @@ def _found(
             *(measuring.serving_figures(name, own, dataset, trainer.device) for name, own in fixed.items()),
         ]
     model, counts = best.trained.model, [len(ranked[0]) * (options.count(1) != 0), *best.counts]
-    ranks = relative_ranks(ranked[1], ranked[2], len(layout.fields)) if len(ranked) > 2 else None
+    places = relative_ranks(ranked[1], ranked[2], len(layout.fields)) if len(ranked) > 2 else None
     figures["architecture"] = asdict(model.options)
     figures["interactions"] = {
         "kept": {str(order): count for order, count in enumerate(counts, 1)},
         "trials": [{"counts": own, "auc": check.auc, "logloss": check.logloss} for own, check in trials.items()],
         "search": [{"orders": orders, "curve": [asdict(own) for own in history.checks]} for orders, history in stages],
-        "order_priority": ranks and correlation(*ranks),
+        "order_priority": places and correlation(*places),
     }
     table = scores_table(dataset, np.asarray(scores), plan)
     return Selection(
@@ -175,7 +175,7 @@ def _found(
         figures=figures,
         model=model,
         full=full.model if full else None,
-        tables={INTERACTIONS: _table(ranked, counts, layout, ranks[1] if ranks else None)},
+        tables={INTERACTIONS: _table(ranked, counts, layout, places[1] if places else None)},
     )
 
 

@@ -78,7 +78,8 @@ class Settings:
     def write_config(self, folder: Path, command: str, recorded: Record) -> None:
         places = {"data": self.sources, "valid": self.data.valid, "test": self.data.test, "out": "."}
         # What the profile gave is left out, so that another --profile can take its place.
-        usual = asdict(TrainingOptions(**PROFILES[self.training.profile].defaults))
+        # A refresh would take what is left out from the previous run instead.
+        usual = {} if "previous" in recorded else asdict(TrainingOptions(**PROFILES[self.training.profile].defaults))
         own = {name: value for name, value in recorded.items() if name not in usual or usual[name] != value}
         write_config(folder / CONFIG, command, places | own)
 

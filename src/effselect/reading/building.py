@@ -97,7 +97,7 @@ class Builder:
         return ranks.on_each(lambda: scan(divide=False))
 
     def _attempt(self, folder: Path, scan: Scan, fingerprint: str, pool: Executor) -> bool:
-        scan.targets.require_two_classes()
+        scan.targets.require_one_convention()
         with progress.task("Counting and encoding"):
             places = Places(scan.rows)
             if places.largest_share > UNEVEN_SHARE / ranks.count():

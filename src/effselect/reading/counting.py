@@ -172,8 +172,8 @@ def _rates(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 
 def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> float:
-    _, ranks = np.unique(rates, return_inverse=True)
-    below, above = np.bincount(ranks, negatives), np.bincount(ranks, positives)
+    _, places = np.unique(rates, return_inverse=True)
+    below, above = np.bincount(places, negatives), np.bincount(places, positives)
     if min(below.sum(), above.sum()) < MIN_ROWS_FOR_LEAK / 2:
         return 0.5
     return float((above * (below.cumsum() - below / 2)).sum() / (below.sum() * above.sum()))

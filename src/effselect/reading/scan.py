@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -153,16 +153,24 @@ class Scan:
                             spool.append(found)
                     if time:
                         self.times.append(_required_times(chunk, time, schema.time_format))
-                    # Largest first, and each to whichever thread is free, so that the threads finish together.
-                    waiting = iter(sorted(self.teams.values(), key=lambda team: -len(team[0].table)))
-                    list(pool.map(partial(_add_to_fields, chunk), [waiting] * threads))
+                    self._add(chunk, pool, threads)
         self.labels = labels.read(0, len(labels))
 
+    def _add(self, chunk: Chunk, pool: Executor, threads: int) -> None:
+        # Largest first, and each to whichever thread is free, so that the threads finish together.
+        waiting = iter(sorted(self.teams.values(), key=lambda team: -len(team[0].table)))
+        faults: dict[int, InputError] = {}
 
-def _add_to_fields(chunk: Chunk, teams: Iterator[Sequence[ScannedField]]) -> None:
-    for team in teams:
-        for field in team:
-            field.add(chunk)
+        def work(_: int) -> None:
+            for field in chain.from_iterable(waiting):
+                try:
+                    field.add(chunk)
+                except InputError as fault:
+                    faults[self.fields.index(field)] = fault
+
+        list(pool.map(work, range(threads)))
+        if faults:
+            raise faults[min(faults)]
 
 
 def _required_times(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:

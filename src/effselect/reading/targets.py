@@ -45,7 +45,7 @@ class Targets:
             self._meanings = np.append(self._meanings, np.int8(meaning))
         return (self._meanings == 1).view(np.uint8)[codes]
 
-    def require_two_classes(self) -> None:
+    def require_one_convention(self) -> None:
         """Among all ranks' rows."""
         meanings = set(np.concatenate(ranks.gathered(self._meanings)).tolist())
         require(not meanings >= {-1, 0}, f"The label {self._schema.label!r} holds both -1 and 0. {_LABEL_FIX}")

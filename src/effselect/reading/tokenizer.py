@@ -119,12 +119,12 @@ def _plain_cells(
     """Take the cells that end before the next quote or line break, which need only their separators."""
     for window in range(at, size - WINDOW, WINDOW):
         stops = places_of(data, window, _QUOTE) | places_of(data, window, _LF) | places_of(data, window, _CR)
-        separators = places_of(data, window, separator) & (stops - 1) & ~stops
+        separators = places_of(data, window, separator) & (stops - np.uint64(1)) & ~stops
         while separators:
             end = window + trailing_zeros(separators)
             spans[np.uint64(cell), 0], spans[np.uint64(cell), 1] = at, end
             at, cell, longest = end + 1, cell + 1, max(longest, end - at)
-            separators &= separators - 1
+            separators &= separators - np.uint64(1)
         if stops:
             break
     return at, cell, longest

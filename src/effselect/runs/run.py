@@ -223,5 +223,5 @@ def _rows_frame(batch: Batch, layout: Layout) -> pl.DataFrame:
 
 
 def load(path: Place, *, device: str = "auto", precision: str = "fp32") -> Run:
-    """Open the run at `path`. In fp32, a row's prediction depends on neither the hardware nor its neighbours."""
+    """Open the run at `path`. In fp32, the hardware and a row's neighbours change only its last digits."""
     return Run(path, device=device, precision=precision)

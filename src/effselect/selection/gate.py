@@ -35,7 +35,7 @@ Ranker = Callable[[Dataset, Trainer], Ranking]
 
 
 @dataclass(frozen=True)
-class Study:
+class Attempt:
     """Some training rows, with their ranking, their full model and the smaller models cut from it."""
 
     dataset: Dataset
@@ -66,14 +66,14 @@ class Study:
 
 
 class Gate:
-    """Judges sizes on the rows that `judged_on` names. `final` is the study whose model is shipped."""
+    """Judges sizes on the rows that `judged_on` names. `final` is the attempt whose model is shipped."""
 
     def __init__(
         self, dataset: Dataset, trainer: Trainer, ranker: Ranker, max_auc_drop: float, *, searching: bool = True
     ) -> None:
         self.max_auc_drop = max_auc_drop
         self.verdicts: dict[int, Verdict] = {}
-        self.final = whole = Study(dataset, trainer, ranker, searching and len(dataset.train) >= FINE_TUNING_ROWS)
+        self.final = whole = Attempt(dataset, trainer, ranker, searching and len(dataset.train) >= FINE_TUNING_ROWS)
         train, valid = dataset.train, dataset.valid
         is_large = len(valid) >= 2 * JUDGING_ROWS
         is_the_better_judge = is_large or len(train) < 2.5 * len(valid) or _ids_have_moved_on(dataset)
@@ -88,7 +88,7 @@ class Gate:
                 for n, (stopping, judging) in enumerate(islice(halves, 1 if is_large else 2))
             ]
             if is_large:
-                self.final = self._trials[0].study
+                self.final = self._trials[0].attempt
         else:
             self.judged_on = "training rows"
             folds = islice(stratified_parts(train, FOLDS, trainer.seed), math.ceil(JUDGING_ROWS * FOLDS / len(train)))
@@ -105,7 +105,7 @@ class Gate:
         candidates = self.final.dataset.candidates
         verdict = smallest_passing(self.judge, candidates, fewest)
         was_close = any(not own.passed and own.confidence > BEYOND_DOUBT for own in self.verdicts.values())
-        if verdict.rows == candidates and was_close and self._trials[0].study is not self.final:
+        if verdict.rows == candidates and was_close and self._trials[0].attempt is not self.final:
             # A full model that trained luckily makes every size miss by the same little, however few values go.
             logger.info("Every size missed, some narrowly. They are judged again, against new full models.")
             self._trials, self.verdicts = [replace(trial, has_new_reference=True) for trial in self._trials], {}
@@ -127,23 +127,23 @@ class Gate:
 
 @dataclass(frozen=True)
 class _Trial:
-    study: Study
+    attempt: Attempt
     judging: Split
     has_new_reference: bool = False
 
     @cached_property
     def full_outcomes(self) -> Outcomes:
-        study, trainer = self.study, self.study.trainer
+        attempt, trainer = self.attempt, self.attempt.trainer
         if self.has_new_reference:
-            study = replace(study, trainer=replace(trainer.within("again"), seed=trainer.seed + 1))
-        return evaluate(study.full.model, self.judging, trainer.device, rough=True)
+            attempt = replace(attempt, trainer=replace(trainer.within("again"), seed=trainer.seed + 1))
+        return evaluate(attempt.full.model, self.judging, trainer.device, rough=True)
 
     def outcomes(self, rows: int) -> Outcomes:
-        study = self.study
-        if rows == study.dataset.candidates:
+        attempt = self.attempt
+        if rows == attempt.dataset.candidates:
             return self.full_outcomes
-        judging = study.ranking.plan(rows).apply(replace(study.dataset, valid=self.judging)).valid
-        return evaluate(study.shrunk(rows).model, judging, study.trainer.device, rough=True)
+        judging = attempt.ranking.plan(rows).apply(replace(attempt.dataset, valid=self.judging)).valid
+        return evaluate(attempt.shrunk(rows).model, judging, attempt.trainer.device, rough=True)
 
 
 def _ids_have_moved_on(dataset: Dataset) -> bool:

@@ -48,7 +48,9 @@ class Feed(Protocol):
 def feed_of(rows: Rows, place: torch.device) -> Feed:
     """All ranks choose alike, since the two feeds draw from the shared generator differently."""
     fits = all(ranks.gathered(stays_on_device(rows.split, place)))
-    return (ResidentFeed if fits else ListFeed if len(rows.split.layout.list_fields) else HostFeed)(rows, place)
+    return (ResidentFeed if fits else GatheringFeed if len(rows.split.layout.list_fields) else BufferedFeed)(
+        rows, place
+    )
 
 
 def stays_on_device(split: Split, place: torch.device) -> bool:
@@ -61,7 +63,7 @@ def stays_on_device(split: Split, place: torch.device) -> bool:
     return rows * (4 * len(split.layout.fields) + 12 + 32) < RESIDENT_SHARE * free
 
 
-class ListFeed:
+class GatheringFeed:
     """Each pass gathers its own rows from the files."""
 
     def __init__(self, rows: Rows, place: torch.device) -> None:
@@ -82,7 +84,7 @@ class ListFeed:
         return Examples(batch, *per_row)
 
 
-class HostFeed(ListFeed):
+class BufferedFeed(GatheringFeed):
     """Copies many steps' rows at once. Steps that each gathered their own would keep all of the files mapped."""
 
     def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
