@@ -53,7 +53,7 @@ def test_calm_days_change_little_and_the_model_improves(first):
         before, run = run, effselect.select(day(number), previous=run.path)
         changes = effselect.diff(before, run)["change"].to_list()
         assert "moved" not in changes
-        assert run.record["changes"] == {"entered": changes.count("entered"), "left": changes.count("left")}
+        assert all(run.record["changes"][kind] == changes.count(kind) for kind in ("entered", "left"))
     assert len(run.vocabulary) == 80
     assert changes.count("entered") <= 4
     assert (run.path / "schema.json").read_bytes() == (first.path / "schema.json").read_bytes()
@@ -180,3 +180,16 @@ def test_its_config_keeps_a_default_that_overrules_the_previous_run():
     monday = effselect.select(day(0), id_dropout=0, **OPTIONS)
     tuesday = effselect.select(day(1), previous=monday, id_dropout=5, max_auc_drop=0.1)
     assert tomllib.loads((tuesday.path / "effselect.toml").read_text())["id-dropout"] == 5
+
+
+def test_fields_that_return_and_rows_left_free_are_named():
+    monday = effselect.select(day(0), method="frequency", **OPTIONS | {"keep": 4})
+    tuesday = effselect.select(day(1), previous=monday, min_per_field=1, max_auc_drop=0.4)
+    returned = set(tuesday.vocabulary["field"]) - set(monday.vocabulary["field"])
+    changes, rows = (
+        tuesday.record["changes"],
+        tuesday.vocabulary.group_by("field").agg(pl.col("row").max())["row"].sum(),
+    )
+    assert set(changes["returned_fields"]) == returned != set()
+    assert changes["free_rows"] == rows - len(tuesday.vocabulary)
+    assert "serving needs them" in tuesday.report.read_text(encoding="utf-8")

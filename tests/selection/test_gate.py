@@ -52,14 +52,22 @@ def test_the_search_lands_just_above_the_true_need_in_few_trials(needed):
     assert len(tried) <= 6
 
 
-@pytest.mark.parametrize(("first_drop", "second_drop", "rows"), [(0.0012, 0, 1), (0.0012, 0.0012, 40), (0.01, 0, 40)])
-def test_a_lucky_full_model_does_not_make_the_search_keep_everything(monkeypatch, first_drop, second_drop, rows):
-    def judge(gate, size):
-        drop = second_drop if gate._trials[0].has_new_reference else first_drop
-        return gate.verdicts.setdefault(size, verdict(drop * (size < 40), 0.0005, rows=size))
+@pytest.mark.parametrize(
+    ("first_drop", "second_drop", "rows"), [(0.0012, -0.0012, 2), (0.0012, 0, 40), (0.0012, 0.0012, 40), (0.01, -1, 40)]
+)
+def test_after_a_lucky_full_model_sizes_are_judged_against_the_mean_of_two(monkeypatch, first_drop, second_drop, rows):
+    def measured(gate, size, trials):
+        drop = second_drop if trials[0].has_new_reference else first_drop
+        return verdict(drop * (size < 40), 0.0005, rows=size)
 
-    monkeypatch.setattr(Gate, "judge", judge)
+    monkeypatch.setattr(Gate, "_measured", measured)
     assert Gate(main_effects()[0], quick_trainer(), rank, 0.001).search(1).rows == rows
+
+
+def test_full_models_that_disagree_lower_the_confidence():
+    joined = verdict(0.004, 0.004).joined(verdict(-0.002, 0.004))
+    assert (joined.auc_drop.value, joined.auc_drop.error) == pytest.approx((0.001, 0.005))
+    assert joined.confidence == pytest.approx(0.5)
 
 
 def test_an_unsure_pass_needs_a_larger_size_to_pass_too():

@@ -137,7 +137,8 @@ def _digest(rows: Split) -> str:
 def _sentence(record: Record) -> str:
     sentence = f"Exported to {record['settings']['to']}."
     if onnx := record.get("onnx"):
-        sentence += f" onnxruntime agrees with PyTorch to {onnx['largest_difference']:.1e}."
+        table = ", on the int8 table," if record.get("int8") else ""
+        sentence += f" onnxruntime agrees with PyTorch{table} to {onnx['largest_difference']:.1e}."
     if int8 := record.get("int8"):
         sentence += (
             f" In int8 the table takes {int8['bytes_after']:,} bytes instead of {int8['bytes_before']:,}, and AUC on "

@@ -58,7 +58,7 @@ def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = N
     )
     reading = settings.data
     if source:
-        require_unchanged([*ROLES, "split"], recorded, source, "--vocabulary")
+        require_unchanged([*ROLES, "split", "min_count"], recorded, source, "--vocabulary")
         # Under another split, the test rows would be among those whose labels chose the vocabulary.
         reading = replace(reading, seed=source.split_seed)
 

@@ -133,7 +133,16 @@ class _Day:
             figures = {"gate": self._gate(before, after, len(kept))}
             figures |= measuring.model_figures(trained, new, ("previous", self.old_model, old), self.trainer.device)
         stayed = int((kept["row"] > 0).sum())
-        figures["changes"] = {"entered": len(kept) - stayed, "left": len(previous.vocabulary) - stayed}
+        figures["changes"] = {
+            "entered": len(kept) - stayed,
+            "left": len(previous.vocabulary) - stayed,
+            "free_rows": sum(layout.values) - len(kept),
+            "returned_fields": [
+                field.name
+                for field in layout.fields
+                if previous.layout.sizes[field.vocabulary] == 1 < layout.sizes[field.vocabulary]
+            ],
+        }
         return Selection(
             dataset=self.dataset,
             has_row=has_row,

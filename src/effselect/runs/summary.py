@@ -4,6 +4,7 @@ from effselect.runs.record import Record
 
 # Below this many rows of a class, an AUC's interval is wider than any gap between good methods.
 FEW_POSITIVES = 100
+NOTED_FREE_SHARE = 0.1
 STAGES = {
     "read": "Reading",
     "score": "Scoring",
@@ -71,7 +72,8 @@ def comparison_sentence(record: Record) -> str:
         return f"The full {model} has a test AUC of {full['auc']:.4f}."
     keep = min(others, key=lambda mean: mean["values"])["keep"]
     cells = [mean for mean in others if mean["keep"] == keep]
-    cells = [mean for mean in cells if mean["values"] <= mean["budget"]] or cells
+    fitting = [mean for mean in cells if mean["values"] <= mean["budget"]] or cells
+    cells, too_large = fitting, ", ".join(mean["method"] for mean in cells if mean not in fitting)
     best, entrants = max(cells, key=lambda mean: mean["auc"]), {mean["method"] for mean in cells}
     excess = f", which keeps {share_text(best['values'] / full['values'])} of the rows," * (
         best["values"] > best["budget"]
@@ -89,7 +91,9 @@ def comparison_sentence(record: Record) -> str:
     )
     behind, level = (", ".join(name for name, distinct in rivals if distinct == side) for side in (True, False))
     clauses = ([f"it leads {behind}"] if behind else []) + ([f"it cannot be told apart from {level}"] if level else [])
-    return "; ".join([opening, *clauses]) + "."
+    return (
+        "; ".join([opening, *clauses]) + "." + f" Over that budget, and so left aside: {too_large}." * bool(too_large)
+    )
 
 
 def study_sentence(record: Record) -> str:
@@ -113,6 +117,16 @@ def caveats(record: Record) -> list[str]:
     if rarer < FEW_POSITIVES:
         kind = "positives" if rarer == record["positives"]["test"] else "negatives"
         notes.append(f"The test rows hold only {rarer} {kind}: too few to tell methods apart.")
+    changes = record.get("changes", {})
+    if returned := changes.get("returned_fields"):
+        notes.append(
+            f"These fields had no kept value, and now have some, so serving needs them: {', '.join(returned)}."
+        )
+    if changes and changes.get("free_rows", 0) > NOTED_FREE_SHARE * record["values"]["kept"]:
+        notes.append(
+            f"{changes['free_rows']:,} table rows are free, and wait for newcomers of their field. "
+            "A run without --previous has none."
+        )
     if record.get("may_overlap"):
         notes.append("The vocabulary was chosen on other data. Any test rows that it shares with that flatter the AUC.")
     if record["settings"].get("refit"):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -73,6 +73,8 @@ class Gate:
     ) -> None:
         self.max_auc_drop = max_auc_drop
         self.verdicts: dict[int, Verdict] = {}
+        self._against_first: dict[int, Verdict] = {}
+        self._second_trials: list[_Trial] = []
         self.final = whole = Attempt(dataset, trainer, ranker, searching and len(dataset.train) >= FINE_TUNING_ROWS)
         train, valid = dataset.train, dataset.valid
         is_large = len(valid) >= 2 * JUDGING_ROWS
@@ -107,22 +109,30 @@ class Gate:
         was_close = any(not own.passed and own.confidence > BEYOND_DOUBT for own in self.verdicts.values())
         if verdict.rows == candidates and was_close and self._trials[0].attempt is not self.final:
             # A full model that trained luckily makes every size miss by the same little, however few values go.
-            logger.info("Every size missed, some narrowly. They are judged again, against new full models.")
-            self._trials, self.verdicts = [replace(trial, has_new_reference=True) for trial in self._trials], {}
+            logger.info("Every size missed, some narrowly. They are judged again, against a second full model too.")
+            self._second_trials, self.verdicts = [replace(trial, has_new_reference=True) for trial in self._trials], {}
             verdict = smallest_passing(self.judge, candidates, fewest)
         return verdict
 
     def judge(self, rows: int) -> Verdict:
         if rows not in self.verdicts:
-            pairs = []
-            for trial in self._trials:
-                pairs.append((trial.full_outcomes, trial.outcomes(rows)))
-                verdict = Verdict.of(rows, pairs, self.max_auc_drop)
-                if not BEYOND_DOUBT < verdict.confidence < 1 - BEYOND_DOUBT:
-                    break
+            if rows not in self._against_first:
+                self._against_first[rows] = self._measured(rows, self._trials)
+            verdict = self._against_first[rows]
+            if self._second_trials:
+                verdict = verdict.joined(self._measured(rows, self._second_trials))
             self.verdicts[rows] = verdict
-            logger.info("With %s rows, %s: %s.", f"{rows:,}", verdict, "passed" if verdict.passed else "failed")
+            logger.info("With %s table rows, %s: %s.", f"{rows:,}", verdict, "passed" if verdict.passed else "failed")
         return self.verdicts[rows]
+
+    def _measured(self, rows: int, trials: Sequence["_Trial"]) -> Verdict:
+        pairs = []
+        for trial in trials:
+            pairs.append((trial.full_outcomes, trial.outcomes(rows)))
+            verdict = Verdict.of(rows, pairs, self.max_auc_drop)
+            if not BEYOND_DOUBT < verdict.confidence < 1 - BEYOND_DOUBT:
+                break
+        return verdict
 
 
 @dataclass(frozen=True)

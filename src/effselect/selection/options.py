@@ -25,7 +25,7 @@ class SelectionOptions:
         drop = self.max_auc_drop
         require(
             drop is None or 0 <= drop < 0.5,
-            f"--max-auc-drop is {drop}; give a loss of AUC from 0 to 0.5, such as 0.001.",
+            f"--max-auc-drop is {drop}; give a loss of AUC from 0 to under 0.5, such as 0.001.",
         )
         require(self.min_per_field >= 0, f"--min-per-field is {self.min_per_field}; give 0 or more.")
         if not self.retrain:

@@ -1,7 +1,8 @@
 """Whether a smaller model is good enough, and how sure that is."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 from typing import Self
 
@@ -36,6 +37,20 @@ class Verdict:
             _pooled([logloss_rise(*pair) for pair in pairs]),
             max_auc_drop,
             LOGLOSS_MULTIPLE * max_auc_drop * fmean(full.logloss() for full, _ in pairs),
+        )
+
+    def joined(self, other: Self) -> Self:
+        """Against the mean of two full models, judged on the same rows. Their disagreement adds to the error."""
+
+        def mean(own: Estimate, its: Estimate) -> Estimate:
+            error = math.hypot((own.error + its.error) / 2, (own.value - its.value) / 2)
+            return Estimate((own.value + its.value) / 2, error)
+
+        return replace(
+            self,
+            judged_rows=max(self.judged_rows, other.judged_rows),
+            auc_drop=mean(self.auc_drop, other.auc_drop),
+            logloss_rise=mean(self.logloss_rise, other.logloss_rise),
         )
 
     def __str__(self) -> str:
