@@ -17,7 +17,9 @@ from harness import generated_file, generator_of, peer, print_machine, print_tab
 
 import effselect
 
-TRAINED = {"label": "click", "epochs": 1}
+# A small backbone, so that the matrix products do not hide everything else.
+HIDDEN = "64,64"
+TRAINED = {"label": "click", "epochs": 1, "hidden": HIDDEN}
 # By name: the command, the arguments before its options, and the options.
 JOBS = {
     "select": ("select", ["data"], TRAINED | {"keep": "2%"}),
@@ -75,10 +77,13 @@ def column(
         generator_of(fields).frame(rows // 10, day=1).write_csv(places["next"])
     if "run" not in places and "select" not in jobs:
         places["run"] = folder / "run"
-        harness.select(places["run"], generated_file(arguments.work, 50_000, fields), "--keep", "2%", "--epochs", 1)
+        harness.select(
+            places["run"], generated_file(arguments.work, 50_000, fields), "--keep", "2%", "--hidden", HIDDEN
+        )
     cells = {job: both_ways(job, places, folder) for job in JOBS if job in jobs}
     if arguments.peer_python and "epoch" in jobs:
-        cells["peer"] = f"{peer(arguments.peer_python, split_files(places['data'], folder), 'dcn:fp32')[0].seconds:.1f}"
+        process, _ = peer(arguments.peer_python, split_files(places["data"], folder), "dcn:fp32", hidden=HIDDEN)
+        cells["peer"] = f"{process.seconds:.1f}"
     return [f"{rows:,} x {fields}, {suffix[1:]}", *(cells.get(job, "") for job in (*JOBS, "peer"))]
 
 
@@ -103,9 +108,10 @@ def main() -> None:
                 print(*columns[-1], flush=True)
     labels = ["Seconds: command / Python", *JOBS, "torch-rechub: epoch"]
     print_table(*map(list, zip(labels, *columns, strict=True)))
-    with tempfile.TemporaryDirectory() as folder:
-        print(f"demo: {harness.effselect('demo', '--out', Path(folder, 'run')).seconds:.1f} s")
-    print(f"cache: {harness.effselect('cache').seconds:.1f} s")
+    if arguments.jobs == list(JOBS):
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"demo: {harness.effselect('demo', '--out', Path(folder, 'run')).seconds:.1f} s")
+        print(f"cache: {harness.effselect('cache').seconds:.1f} s")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,8 @@ def generator_of(fields: int) -> ClickGenerator:
     """The Criteo-like fields: a spread of them, all 39, or those and copies of their small ones with no effect."""
     whole = ClickGenerator.criteo_like()
     if fields < len(whole.fields):
-        return replace(whole, fields=whole.fields[:: -(-len(whole.fields) // fields)], interactions=())
+        spread = whole.fields[:: -(-len(whole.fields) // fields)]
+        return replace(whole, fields=tuple(replace(field, copy_of=None) for field in spread), interactions=())
     small = cycle(field for field in whole.fields if field.values < 20_000)
     more = (replace(next(small), name=f"X{n}", effect=0.0, copy_of=None) for n in range(fields - len(whole.fields)))
     return replace(whole, fields=(*whole.fields, *more))
@@ -64,8 +65,8 @@ def split_files(whole: Path, folder: Path) -> list[Path]:
     return paths
 
 
-def peer(python: str, files: list[Path], *variants: str) -> tuple[Measured, dict]:
-    measured = measure(python, Path(__file__).with_name("peer_rechub.py"), *files, *variants)
+def peer(python: str, files: list[Path], *variants: str, hidden: str = "400,400,400") -> tuple[Measured, dict]:
+    measured = measure(python, Path(__file__).with_name("peer_rechub.py"), hidden, *files, *variants)
     return measured, json.loads(measured.output.splitlines()[-1])
 
 

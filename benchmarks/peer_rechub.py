@@ -1,4 +1,4 @@
-"""`peer_rechub.py TRAIN VALID TEST MODEL:PRECISION...`: one epoch of each with torch-rechub, printed as JSON.
+"""`peer_rechub.py HIDDEN TRAIN VALID TEST MODEL:PRECISION...`: one epoch of each with torch-rechub, printed as JSON.
 
 It runs in an environment that has torch-rechub. Encoding is pandas and LabelEncoder, as in
 that project's examples. Batches are sliced whole, which is faster than its own per-row loader.
@@ -19,8 +19,10 @@ from torch_rechub.basic.layers import EmbeddingLayer
 from torch_rechub.models.ranking import DCN, DeepFM
 from torch_rechub.trainers import CTRTrainer
 
+# The peer reads faster, and in less memory, than with Arrow's strings.
+pd.options.mode.string_storage = "python"
 BATCH_SIZE = 10_000
-HIDDEN = [400, 400, 400]
+HIDDEN = json.loads(f"[{sys.argv[1]}]")
 
 
 class MaskNet(nn.Module):
@@ -81,9 +83,9 @@ def batches(columns, labels, rows):
 def main():
     torch.manual_seed(0)
     started = time.perf_counter()
-    columns, labels, train_rows, test_rows = read(sys.argv[1:4])
+    columns, labels, train_rows, test_rows = read(sys.argv[2:5])
     figures, test = {"read": time.perf_counter() - started}, torch.arange(len(labels) - test_rows, len(labels))
-    for variant in sys.argv[4:]:
+    for variant in sys.argv[5:]:
         name, precision = variant.split(":")
         model = MODELS[name]([SparseFeature(field, int(ids.max()) + 1, embed_dim=8) for field, ids in columns.items()])
         trainer = CTRTrainer(InBf16(model) if precision == "bf16" else model)

@@ -4,6 +4,7 @@ Run it in the environment that `make test-peers` sets up.
 """
 
 import argparse
+import math
 import statistics
 import tempfile
 import time
@@ -18,6 +19,7 @@ from torch_rechub.basic.features import SparseFeature
 from torch_rechub.models.ranking import DCN
 
 import effselect
+from effselect.training.device import Device
 
 BATCH_SIZE = 10_000
 SCORED_ROWS = 100_000
@@ -91,7 +93,10 @@ def main() -> None:
 
     raw_rows = pd.read_csv(data, dtype=str, nrows=1000).to_dict("records")
     latency = statistics.median(timed(lambda row=row: run.predict(row))[1] for row in raw_rows)
-    ours, peers = timed(lambda: run.predict(data))[1], timed(lambda: peer_predictions(model, data, indexes))[1]
+    ours, peers = timed(lambda: run.predict(data))[1], math.inf
+    for storage in ("pyarrow", "python"):  # the peer gets the faster of pandas' two kinds of strings
+        with pd.option_context("mode.string_storage", storage):
+            peers = min(peers, timed(lambda: peer_predictions(model, data, indexes))[1])
     rows = [["`predict`, one raw row (median)", f"{latency * 1000:.2f} ms", "", ""]]
     rows.append(
         [
@@ -102,8 +107,9 @@ def main() -> None:
         ]
     )
 
-    rough = timed(lambda: effselect.load(run, precision="bf16").predict(data))[1]
-    rows.append(["The same with `--precision bf16`", f"{rough:.1f} s", "", f"{peers / rough:.1f}x"])
+    if Device.choose("cpu").bf16:
+        rough = timed(lambda: effselect.load(run, precision="bf16").predict(data))[1]
+        rows.append(["The same with `--precision bf16`", f"{rough:.1f} s", "", f"{peers / rough:.1f}x"])
 
     batches = pandas_batches(data, indexes, SCORED_ROWS)
 

@@ -6,7 +6,7 @@ import enum
 import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,10 +25,27 @@ _LISTS = (list, tuple, np.ndarray, pl.Series)
 _PLAIN = (int, np.integer, decimal.Decimal, uuid.UUID, datetime.date, datetime.time)
 
 
-def polars_column(series: pl.Series, name: str, place: Place) -> Column:
+class _Facts(NamedTuple):
+    """A column without its texts, and how many those are."""
+
+    cells: int
+    lengths: np.ndarray | None
+    from_floats: bool
+    inexact: int | None
+
+
+def typed_columns(cells: Mapping[str, pl.Series | list[Any]], place: Place) -> dict[str, Column]:
+    """Series become one buffer together, as each call to Polars costs as much as thousands of cells."""
+    typed = {name: own for name, own in cells.items() if isinstance(own, pl.Series) and own.dtype != pl.Object}
+    columns = python_columns({name: list(own) for name, own in cells.items() if name not in typed}, place)
+    if typed:
+        strings, facts = zip(*(_strings(series, name, place) for name, series in typed.items()), strict=True)
+        columns |= _cut(Texts.from_series(pl.concat(strings)), dict(zip(typed, facts, strict=True)), place)
+    return columns
+
+
+def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _Facts]:
     series = series.alias("cells")  # Polars would take a name such as * or ^a$ for a pattern
-    if series.dtype == pl.Object:
-        return python_columns({name: series.to_list()}, place)[name]
     lengths, inexact = None, None
     if isinstance(series.dtype, pl.Array):
         series = series.arr.to_list()
@@ -50,34 +67,31 @@ def polars_column(series: pl.Series, name: str, place: Place) -> Column:
     elif isinstance(series.dtype, pl.Datetime):
         series = series.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("%:z" if series.dtype.time_zone else ""))
     try:
-        texts = Texts.from_series(series.cast(pl.String))
+        return series.cast(pl.String), _Facts(len(series), lengths, from_floats, inexact)
     except pl.exceptions.PolarsError:
         raise _unusable(place(0), name, f"{series.dtype} cells that are not UTF-8 text") from None
-    column = Column(texts, lengths, from_floats, inexact)
-    _require_short_cells(texts, lambda position: place(column.row_of(position)))
-    return column
 
 
-def pandas_column(series: Any, name: str, place: Place) -> Column:
+def pandas_cells(series: Any) -> pl.Series | list[Any]:
     """Works without pyarrow, and hands mixed objects to no library that might make floats of them."""
     dtype = series.dtype
     plain = getattr(dtype, "numpy_dtype", dtype)
     if dtype.name == "category":
         plain = dtype.categories.dtype
     if getattr(dtype, "storage", None) == "pyarrow":
-        return polars_column(pl.Series(series.rename("cells")), name, place)
+        return pl.Series(series.rename("cells"))
     if not isinstance(plain, np.dtype) or plain.kind not in "biuf":
-        return python_columns({name: series.tolist()}, place)[name]
+        return series.tolist()
     present = series.notna().to_numpy()
     values = np.zeros(len(series), plain)
     values[present] = series[present].to_numpy(plain)
-    return polars_column(pl.Series(values).set(pl.Series(~present), None), name, place)
+    return pl.Series(values) if present.all() else pl.Series(values).set(pl.Series(~present), None)
 
 
 def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str, Column]:
     """All columns share one buffer, which keeps a single row quick."""
     strings: list[str] = []
-    described = []
+    facts = {}
     for name, own in cells.items():
         start, lengths, from_floats, inexact = len(strings), None, False, None
         if all(type(cell) is str for cell in own):
@@ -96,15 +110,23 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
                     row = position if lengths is None else lengths.cumsum().searchsorted(position, "right")
                     raise _unusable(place(int(row)), name, f"a cell of the type {type(cell).__name__}")
                 strings.append(text)
-        described.append((name, slice(start, len(strings)), lengths, bool(from_floats), inexact))
+        facts[name] = _Facts(len(strings) - start, lengths, bool(from_floats), inexact)
     try:
         texts = Texts.from_strings(strings)
     except UnicodeEncodeError as error:
         raise InputError(f"The text {error.object[:60]!a} is not valid Unicode. Decode it again.") from None
-    columns = {name: Column(texts.take(part), *facts) for name, part, *facts in described}  # type: ignore[arg-type]
-    if len(texts.data) > MAX_CELL_BYTES:
-        for column in columns.values():
-            _require_short_cells(column.texts, lambda position: place(column.row_of(position)))  # noqa: B023
+    return _cut(texts, facts, place)
+
+
+def _cut(texts: Texts, facts: Mapping[str, _Facts], place: Place) -> dict[str, Column]:
+    """The columns whose texts lie end to end."""
+    columns, start = {}, 0
+    for name, (cells, lengths, from_floats, inexact) in facts.items():
+        columns[name] = Column(texts.take(slice(start, start + cells)), lengths, from_floats, inexact)
+        start += cells
+    if len(texts.data) > MAX_CELL_BYTES and texts.lengths().max() > MAX_CELL_BYTES:
+        column = next(own for own in columns.values() if own.texts.lengths().max(initial=0) > MAX_CELL_BYTES)
+        raise InputError(f"{place(column.row_of(int(column.texts.lengths().argmax())))}: {LONG_CELL}")
     return columns
 
 
@@ -137,8 +159,3 @@ def _text(cell: Any) -> str | None:
 
 def _unusable(place: str, name: str, what: str) -> InputError:
     return InputError(f"{place}: column {name!r} holds {what}. Convert it to text, or name it in --ignore.")
-
-
-def _require_short_cells(texts: Texts, place: Place) -> None:
-    if len(long := np.flatnonzero(texts.lengths() > MAX_CELL_BYTES)):
-        raise InputError(f"{place(int(long[0]))}: {LONG_CELL}")

@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from effselect.errors import InputError, require
-from effselect.reading.cells import pandas_column, polars_column, python_columns
+from effselect.reading.cells import pandas_cells, python_columns, typed_columns
 from effselect.reading.chunks import Chunk, Header, Source
 
-CHUNK_CELLS = 1 << 20
+CHUNK_CELLS = 1 << 21
 TABLE = "The table"
 
 
@@ -59,7 +59,7 @@ class PolarsTable:
             require(total > 0 or self._first_row is not None, f"{source} has no rows.")
             for part in filter(len, parts):
                 place = partial(_place, source, start + (self._first_row or 0))
-                columns = {name: polars_column(series, name, place) for name, series in zip(names, part, strict=True)}
+                columns = typed_columns(dict(zip(names, part, strict=True)), place)
                 start += len(part)
                 yield Chunk(columns, len(part), place, start / total)
 
@@ -74,11 +74,10 @@ class PandasTable:
         require(total > 0, f"{TABLE} has no rows.")
         for start in range(0, total, size):
             part, place = self._frame.iloc[start : start + size], partial(_place, TABLE, start)
-            columns = {
-                name: pandas_column(part.iloc[:, position], name, place)
-                for name, position in zip(names, positions, strict=True)
+            cells = {
+                name: pandas_cells(part.iloc[:, position]) for name, position in zip(names, positions, strict=True)
             }
-            yield Chunk(columns, len(part), place, (start + len(part)) / total)
+            yield Chunk(typed_columns(cells, place), len(part), place, (start + len(part)) / total)
 
 
 class DictRows:
@@ -98,7 +97,7 @@ class DictRows:
 
 
 def _chunk_rows(names: Sequence[str]) -> int:
-    return max(1, CHUNK_CELLS // max(16, len(names)))
+    return max(1, CHUNK_CELLS // max(32, len(names)))
 
 
 def _place(source: str, start: int, row: int) -> str:

@@ -71,10 +71,13 @@ class Texts:
 
     @classmethod
     def _end_to_end(cls, joined: bytes, lengths: np.ndarray) -> Self:
-        require(len(joined) <= MAX_TEXT_BYTES, "A column holds more than 4 GB of text in one run of rows.")
+        require(
+            len(joined) <= MAX_TEXT_BYTES,
+            "One run of rows holds more than 4 GB of text. Name the longest columns in --ignore.",
+        )
         spans = np.empty((len(lengths), 2), np.uint32)
-        spans[:, 1] = lengths.cumsum()
-        spans[:, 0] = spans[:, 1] - lengths
+        np.cumsum(lengths, dtype=np.uint32, out=spans[:, 1])
+        spans[:1, 0], spans[1:, 0] = 0, spans[:-1, 1]
         return cls(buffer_of(joined), spans)
 
 

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -190,25 +190,23 @@ class Run(Result):
         trained_on = (source for name in ("data", "valid", "test") for source in as_sources(stored.get(name)))
         return [*self.encoder.input_files(data), *(self.path / source for source in trained_on)]
 
-    def _batches(self, data: Data, options: FileOptions, description: str) -> Iterator[list[Batch]]:
-        """The batches of each piece of the input."""
+    def _batches(self, data: Data, options: FileOptions, description: str, size: int | None) -> Iterator[Batch]:
+        """Without a size, each piece of the input is one."""
         for name in options:
             look_up(FileOptions.__annotations__, name, "option")
         coverage = Coverage(self.layout, self._known_ids)
         with progress.task(description, 1) as advance:
             for shard in self.encoder.encode(data, advance=advance, **options):
-                batches = list(Split(self.layout, (shard,)).batches(BATCH_ROWS))
-                for batch in batches:
+                for batch in Split(self.layout, (shard,)).batches(size or len(shard)):
                     coverage.add(batch)
-                yield batches
+                    yield batch
         coverage.warn_of_jumps([field["valid_oov_share"] for field in self.record["fields"]])
 
     def _probabilities(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
-        return self.predictor.probabilities(chain.from_iterable(self._batches(data, options, "Predicting")))
+        return self.predictor.probabilities(self._batches(data, options, "Predicting", BATCH_ROWS))
 
     def _encoded(self, data: Data, options: FileOptions) -> Iterator[pl.DataFrame]:
-        for batches in self._batches(data, options, "Encoding"):
-            yield pl.concat(_rows_frame(batch, self.layout) for batch in batches)
+        return (_rows_frame(batch, self.layout) for batch in self._batches(data, options, "Encoding", None))
 
 
 def _rows_frame(batch: Batch, layout: Layout) -> pl.DataFrame:
