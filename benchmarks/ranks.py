@@ -31,7 +31,7 @@ def main() -> None:
     figures = []
     for launcher in LAUNCHERS.values():
         with tempfile.TemporaryDirectory() as folder:
-            options = ("--label", "click", "--keep", "2%", "--epochs", 2, "--out", out := Path(folder, "run"))
+            options = ("--label", "click", "--keep", "2%", "--epochs", 1, "--out", out := Path(folder, "run"))
             seconds = measure(*launcher, "-m", "effselect", "select", data, *options).seconds
             record = json.loads((out / "run.json").read_text())
             figures.append(record["seconds"] | {"start to finish": seconds})

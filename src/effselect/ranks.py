@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from effselect.errors import EffselectError, RankError, require
+from effselect.system import schedule_as_batch
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,6 +57,8 @@ def joined() -> Iterator[None]:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    # With every core in use, gloo's small exchanges otherwise take three times as long.
+    schedule_as_batch()
     with _exchanging():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
     _own, _count = distributed.get_rank(), distributed.get_world_size()

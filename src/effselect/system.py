@@ -6,6 +6,7 @@ import gc
 import mmap
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,13 @@ def tune_process() -> None:
     if set_option := getattr(_LIBRARY, "mallopt", None):
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 1 << 24), (_M_TRIM_THRESHOLD, 1 << 28)):
             set_option(option, value)
+
+
+def schedule_as_batch() -> None:
+    """Threads started from here on wait their turn when they wake, and do not interrupt a running one."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def release_freed_memory() -> None:
