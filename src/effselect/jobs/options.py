@@ -64,7 +64,7 @@ PAPER = {
 RIVALS = {
     "field_rule": Option("text", "NAME", "Whole fields that fit the budget (select), or the paper's rule (compare)."),
     "selector_pace": Option("number", "TIMES", "Multiplies the learning rate of gates and controllers. Default: 1."),
-    "optfs_penalty": Option("number", "NATS", "What optfs charges for each kept value. Default: 1."),
+    "optfs_penalty": Option("number", "NATS", "What optfs charges for each kept value. Default: by the data."),
     "tree_depth": Option("integer", "N", "For random-forest and xgboost. Default: 12 and 4."),
 }
 METHOD_OPTIONS = {"The paper's method": PAPER, "Other methods": RIVALS}

@@ -19,6 +19,7 @@ STEPS = 400
 MIN_EPOCHS = 5
 REWOUND_EPOCHS = 1
 RATE = 0.005
+NATS_PER_ROW, FREE_ROWS = 3, 5
 
 
 class ValueGates(Gate):
@@ -39,7 +40,8 @@ def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores
     """It has no budget of its own, so values are ranked by their openings, as the EffSelect paper does."""
     epochs = max(trainer.epochs_for(STEPS, dataset), min(MIN_EPOCHS, trainer.options.epochs), REWOUND_EPOCHS + 1)
     gate = ValueGates(dataset.layout.table_rows, epochs)
-    model, price = trainer.build(dataset.layout, lambda: gate), options.optfs_penalty / len(dataset.train)
+    model = trainer.build(dataset.layout, lambda: gate)
+    price = (options.optfs_penalty or _usual_penalty(dataset)) / len(dataset.train)
     hooks = Hooks(penalty=lambda moment: price * gate.shares(moment).sum(), gate_rate=RATE * options.selector_pace)
     trainer.fit_for(REWOUND_EPOCHS, dataset, f"start of {options}", model, hooks)
     start = {name: own.cpu().clone() for name, own in model.state_dict().items() if not name.startswith("gate.")}
@@ -47,3 +49,8 @@ def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores
     gate.earlier_epochs = REWOUND_EPOCHS
     trainer.fit_for(epochs - REWOUND_EPOCHS, dataset, f"selector of {options}", model, hooks)
     return Scores(gate.openings.detach().cpu().double().numpy(), start=start)
+
+
+def _usual_penalty(dataset: Dataset) -> float:
+    """In nats. Where values are frequent, one nat leaves nearly every gate open, and the openings rank nothing."""
+    return max(1, NATS_PER_ROW * (len(dataset.train) / dataset.candidates - FREE_ROWS))

@@ -26,7 +26,7 @@ class ScoringOptions:
     """How a budget becomes whole fields: as in the `paper`, or those that `fit`. By default, the command's own."""
     selector_pace: float = 1.0
     """Multiplies the learning rate of a method's gates or controller."""
-    optfs_penalty: float = 1.0
+    optfs_penalty: float | None = None
     """What an open gate costs, in nats of the training rows' summed loss."""
     tree_depth: int | None = None
 
