@@ -9,7 +9,7 @@ import pytest
 from planted import QUICK, clicks
 
 import effselect
-from effselect.training.state import TrainingState
+from effselect.training.stepping import Stepper
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these faults are POSIX signals and limits")
 
@@ -63,8 +63,8 @@ def runs(data):
 
 
 def count_steps(patch, steps):
-    update = TrainingState.update
-    patch.setattr(TrainingState, "update", lambda *arguments: steps.append(1) or update(*arguments))
+    update = Stepper._train_on
+    patch.setattr(Stepper, "_train_on", lambda *arguments: steps.append(1) or update(*arguments))
 
 
 @pytest.mark.parametrize(

@@ -155,5 +155,7 @@ def test_a_budget_in_bytes_counts_the_wide_table():
 
 def test_the_verdict_counts_only_methods_that_keep_to_the_budget():
     options = QUICK | {"keep": "2%", "seeds": 1}
-    assert "mvfs" not in effselect.compare(ROWS, methods="mvfs,random", **options).record["summary"]
+    summary = effselect.compare(ROWS, methods="mvfs,random", **options).record["summary"]
+    assert summary.count("mvfs") == 1
+    assert summary.endswith("left aside: mvfs.")
     assert "mvfs, which keeps 100% of the rows," in effselect.compare(ROWS, methods="mvfs", **options).record["summary"]

@@ -20,6 +20,8 @@ MIN_EPOCHS = 5
 REWOUND_EPOCHS = 1
 RATE = 0.005
 NATS_PER_ROW, FREE_ROWS = 3, 5
+# Of the mean loss. With few values, a higher price would close the useful gates too.
+MAX_PRICE = 0.001
 
 
 class ValueGates(Gate):
@@ -53,4 +55,5 @@ def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores
 
 def _usual_penalty(dataset: Dataset) -> float:
     """In nats. Where values are frequent, one nat leaves nearly every gate open, and the openings rank nothing."""
-    return max(1, NATS_PER_ROW * (len(dataset.train) / dataset.candidates - FREE_ROWS))
+    rows = len(dataset.train)
+    return max(1, min(NATS_PER_ROW * (rows / dataset.candidates - FREE_ROWS), MAX_PRICE * rows))
