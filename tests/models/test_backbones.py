@@ -98,4 +98,6 @@ def test_deepfm_equals_a_loop_over_pairs():
     model, vectors = BACKBONES["deepfm"].build(4, 3, [5]), torch.randn(6, 4, 4, requires_grad=True)
     deep = vectors[:, :, :3]
     pairs = sum((deep[:, f] * deep[:, g]).sum(1) for g in range(4) for f in range(g))
-    assert_same_function(model(vectors), vectors[:, :, 3].sum(1) + pairs + model.deep(deep.flatten(1)), [vectors])
+    assert_same_function(
+        model(vectors), vectors[:, :, 3].sum(1) / 2 + pairs / 4 + model.deep(deep.flatten(1)), [vectors]
+    )

@@ -1,6 +1,8 @@
 """Wide & Deep (Cheng et al., 2016) and DeepFM (Guo et al., 2017).
 
 Their wide table is one more column of the deep one, so one look-up and one pruning serve both.
+The wide and pair sums are scaled down by the number of fields. That leaves what the models can express unchanged;
+unscaled, the table's large steps add up over the fields to noise that costs up to 0.04 AUC.
 """
 
 from collections.abc import Sequence
@@ -23,7 +25,7 @@ class WideAndDeep(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         deep, wide = deep_and_wide(vectors)
-        return wide.sum(1) + self.of_embeddings(deep.contiguous())
+        return wide.sum(1) / wide.shape[1] ** 0.5 + self.of_embeddings(deep.contiguous())
 
     def of_embeddings(self, deep: Tensor) -> Tensor:
         return self.deep(deep.flatten(1))
@@ -32,4 +34,4 @@ class WideAndDeep(nn.Module):
 class DeepFM(WideAndDeep):
     def of_embeddings(self, deep: Tensor) -> Tensor:
         pairs = (deep.sum(1).square().sum(1) - deep.flatten(1).square().sum(1)) / 2
-        return pairs + super().of_embeddings(deep)
+        return pairs / deep.shape[1] + super().of_embeddings(deep)
