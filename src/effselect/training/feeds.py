@@ -15,7 +15,7 @@ from effselect.training.id_dropout import IdDropout
 
 # The rest of the free memory is for activations, and for the table's gradient sums.
 RESIDENT_SHARE = 0.5
-BUFFERED_CELLS = 1 << 23
+BUFFERED_CELLS = 6_000_000
 COPIED_ROWS = 1 << 18
 
 
