@@ -10,7 +10,7 @@ from effselect.training.device import Device
 
 ONE_EPOCH = ("--method", "frequency", "--keep", "100%", "--epochs", 1, "--batch-size", 10_000)
 MODELS = ("dcn", "deepfm", "masknet")
-# Emulated, an epoch in bf16 takes a quarter of an hour or more.
+# Emulated, bf16 products are at least ten times slower than fp32.
 PRECISIONS = ("bf16", "fp32") if Device.choose("cpu").bf16 else ("fp32",)
 
 

@@ -23,7 +23,7 @@ def reading_threads() -> int:
 
 def tune_process() -> None:
     """For a process of our own; a library call leaves its host's settings alone."""
-    # Imports make a million lasting objects, and the arrays that matter are freed by their counts.
+    # Imports make many lasting objects, and the arrays that matter are freed by their counts.
     gc.set_threshold(COLLECTED_AFTER_OBJECTS)
     atexit.register(gc.freeze)
     # With one heap that keeps its pages, threads reuse each other's arrays and spare the system's page faults.

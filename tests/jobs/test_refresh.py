@@ -53,7 +53,13 @@ def test_calm_days_change_little_and_the_model_improves(first):
         before, run = run, effselect.select(day(number), previous=run.path)
         changes = effselect.diff(before, run)["change"].to_list()
         assert "moved" not in changes
-        assert all(run.record["changes"][kind] == changes.count(kind) for kind in ("entered", "left"))
+        returned = set(run.vocabulary["field"]) - set(before.vocabulary["field"])
+        assert run.record["changes"] == {
+            "entered": changes.count("entered"),
+            "left": changes.count("left"),
+            "free_rows": run.vocabulary.group_by("field").agg(pl.col("row").max())["row"].sum() - len(run.vocabulary),
+            "returned_fields": [name for name in run.layout.vocabularies if name in returned],
+        }
     assert len(run.vocabulary) == 80
     assert changes.count("entered") <= 4
     assert (run.path / "schema.json").read_bytes() == (first.path / "schema.json").read_bytes()

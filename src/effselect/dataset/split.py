@@ -189,7 +189,7 @@ class Split:
         for window in np.array_split(blocks, -(-len(blocks) // SHUFFLE_WINDOW_BLOCKS)):
             rows = (window[:, None] * SHUFFLE_BLOCK_ROWS + np.arange(SHUFFLE_BLOCK_ROWS)).ravel()
             waiting = np.concatenate([waiting, random.permutation(rows[rows < len(self)])])
-            del rows
+            del rows  # a generator would hold it for the whole window
             while len(waiting) >= size:
                 yield np.sort(waiting[:size])
                 waiting = waiting[size:]

@@ -125,8 +125,9 @@ def _cut(texts: Texts, facts: Mapping[str, _Facts], place: Place) -> dict[str, C
         columns[name] = Column(texts.take(slice(start, start + cells)), lengths, from_floats, inexact)
         start += cells
     if len(texts.data) > MAX_CELL_BYTES and texts.lengths().max() > MAX_CELL_BYTES:
-        column = next(own for own in columns.values() if own.texts.lengths().max(initial=0) > MAX_CELL_BYTES)
-        raise InputError(f"{place(column.row_of(int(column.texts.lengths().argmax())))}: {LONG_CELL}")
+        for column in columns.values():
+            if len(long := np.flatnonzero(column.texts.lengths() > MAX_CELL_BYTES)):
+                raise InputError(f"{place(column.row_of(int(long[0])))}: {LONG_CELL}")
     return columns
 
 

@@ -127,17 +127,15 @@ def _vocabulary(census: Census, min_count: int) -> Counted:
     counts = np.sum([own.occurrences if own.weighted is None else own.weighted for own in tallies], axis=0, dtype=float)
     frequent = occurrences >= min_count
     codes = np.flatnonzero(frequent)
-    values = texts.take(codes).to_series().alias("value")
-    # By count and then by text. Two sorts on one key each take half the time of one on both.
-    order = values.arg_sort().to_numpy()
-    order = order[np.argsort(-occurrences[codes[order]], kind="stable")]
-    codes, hashes = codes[order], stable_hashes(texts)
+    candidates = pl.DataFrame({"code": codes, "seen": -occurrences[codes], "value": texts.take(codes).to_series()})
+    candidates = candidates.sort("seen", "value")
+    codes, hashes = candidates["code"].to_numpy(), stable_hashes(texts)
     stored = ~hashes
     stored[codes] = np.arange(1, len(codes) + 1)
     # Sorted first, so that the sum does not depend on the order in which values were met.
     rare = np.sort(counts[~frequent & (occurrences > 0)]).sum()
     vocabulary = Vocabulary(
-        values.gather(order),
+        candidates["value"],
         np.append(occurrences[~frequent].sum(), occurrences[codes]),
         np.append(rare, counts[codes]),
         np.append(np.int32(0), hashes[codes]),

@@ -47,10 +47,9 @@ class Feed(Protocol):
 
 def feed_of(rows: Rows, place: torch.device) -> Feed:
     """All ranks choose alike, since the two feeds draw from the shared generator differently."""
-    fits = all(ranks.gathered(stays_on_device(rows.split, place)))
-    return (ResidentFeed if fits else GatheringFeed if len(rows.split.layout.list_fields) else BufferedFeed)(
-        rows, place
-    )
+    if all(ranks.gathered(stays_on_device(rows.split, place))):
+        return ResidentFeed(rows, place)
+    return (GatheringFeed if len(rows.split.layout.list_fields) else BufferedFeed)(rows, place)
 
 
 def stays_on_device(split: Split, place: torch.device) -> bool:
