@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, Self
 
-import numba
 import numpy as np
 
 from effselect import ranks
 from effselect.dataset.layout import Layout
+from effselect.kernels import kernel
 from effselect.system import release_pages
 
 # Rows are shuffled as blocks, then within windows of blocks: reads from disk stay
@@ -291,7 +291,7 @@ def _batch(rows: np.ndarray, layout: Layout, singles: np.ndarray, lists: Sequenc
     return Batch(rows, fields, *map(np.concatenate, zip(*runs, strict=True)))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _resolve_ids(
     stored: np.ndarray,
     rows: np.ndarray,

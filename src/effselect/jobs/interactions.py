@@ -38,7 +38,7 @@ from effselect.runs.workspace import Workspace, claim
 logger = logging.getLogger(__name__)
 
 DEFAULT_BASELINES = ("dcn", "deepfm")
-INHERITED = (*ROLES, "split", "min_count", "encoding", "separator", "decimal", "time_format", "seed")
+INHERITED = (*ROLES, "split", "min_count", "encoding", "separator", "quoting", "decimal", "time_format", "seed")
 
 
 def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Run:

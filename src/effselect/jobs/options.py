@@ -20,6 +20,7 @@ FILES = {
     "multi_valued": Option("texts", "COL[=SEP]", "A column of lists; for text, with what separates the elements."),
     "encoding": Option("text", "NAME", "The encoding of text files. Default: utf-8."),
     "separator": Option("text", "CHAR", "The separator of text files, where it is not recognised."),
+    "quoting": Option("text", "HOW", 'Quotes in text files: doubled (""), backslash (\\", as Spark writes) or none.'),
     "decimal": Option("text", "MARK", "'.' or ',', where the numbers leave it open."),
     "time_format": Option("text", "PATTERN", "Such as %d/%m/%Y, where the dates leave it open."),
 }
@@ -72,6 +73,10 @@ OUT = {
     "out": Option("place", "PATH", "Where to write."),
     "overwrite": Option("switch", "", "Replace another run at --out, once the new one is whole."),
 }
+OUT_FILE = {
+    "out": OUT["out"],
+    "overwrite": Option("switch", "", "Replace another kind of file at --out. An input is never replaced."),
+}
 KEEPING = {
     "always_keep": Option("texts", "FIELD[=VALUE]", "A value, or a whole field, that is never dropped."),
     "min_per_field": Option("integer", "N", "Keep at least this many values of each field."),
@@ -84,6 +89,9 @@ SELECTING = {
     "model": Option("text", "NAME", "dcn, dcn-v2, masknet, deepfm, wide-deep and others. Default: dcn."),
     "previous": Option("place", "RUN", "Carry this run forward over DATA, which holds only newer rows."),
     "ageing": Option("number", "SHARE", "With --previous, how much of the earlier evidence stays. Default: 0.98."),
+    "accept_shift": Option(
+        "switch", "", "With --previous, publish rows that differ from the history of the run."
+    ),
     "retrain": Option("switch", "", "With --no-retrain, write the vocabulary and no model."),
     "refit": Option("switch", "", "At the end, train again on all rows, test rows too."),
 } | KEEPING
@@ -125,9 +133,9 @@ COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
     "compare": {"Comparison": OUT | COMPARING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
     "study": {"Study": OUT | STUDYING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
     "interactions": {"Search": OUT | SEARCHING, "Data": DATA, "Training": TRAINING},
-    "predict": {"Output": {"out": OUT["out"]} | DEVICE | PREDICTING, "Files": FILES},
+    "predict": {"Output": OUT_FILE | DEVICE | PREDICTING, "Files": FILES},
     "export": {"Export": OUT | EXPORTING},
-    "encode": {"Output": {"out": OUT["out"]}, "Files": FILES},
+    "encode": {"Output": OUT_FILE, "Files": FILES},
 }
 
 

@@ -1,8 +1,9 @@
 """A dense layer on inputs that are mostly zero, as those after a trained ReLU are."""
 
-import numba
 import numpy as np
 from torch import Tensor
+
+from effselect.kernels import kernel
 
 # With more inputs above zero than this, the plain product is faster.
 MAX_DENSITY = 0.22
@@ -23,7 +24,7 @@ def sparse_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return outputs
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _add_rows(inputs: np.ndarray, by_input: np.ndarray, bias: np.ndarray, outputs: np.ndarray) -> None:
     places = np.zeros(inputs.shape[1] + _TOGETHER, np.uint32)
     scales = np.zeros(len(places), np.float32)

@@ -63,7 +63,9 @@ class Builder:
             self._allowed_leaks = {rule.name for rule in frozen.fields}
             by_time = frozen.split == "time" and options.split != "random"
             split = "given" if options.valid and options.test else "time" if by_time else "random"
-            self._schema = replace(frozen, split=split, encoding=options.encoding, separator=options.separator)
+            self._schema = replace(
+                frozen, split=split, encoding=options.encoding, separator=options.separator, quoting=options.quoting
+            )
         else:
             roles = Roles(sources["train"], options, self._preset)
             self._undecided, self._allowed_leaks = roles.undecided, roles.allowed_leaks

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
@@ -71,8 +71,12 @@ class Source(Protocol):
 class Header:
     """A source's column names, found regardless of case and of the space around them."""
 
-    def __init__(self, source: str, names: Sequence[str], hint: str = "") -> None:
+    def __init__(
+        self, source: str, names: Sequence[str], hint: str = "", declared: Mapping[str, str] | None = None
+    ) -> None:
         """An empty name marks a column that cannot be used. `hint` ends the message for a missing one."""
+        self.declared = dict(declared or {})
+        """By name, the role that the source itself states: `ids`, `numeric`, or `list` of ids with spaces between."""
         require_few_columns(source, len(names))
         self.source, self._hint, self._all = source, hint, [name.strip() for name in names]
         self._positions = {name: position for position, name in enumerate(self._all) if name}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import polars as pl
 
 from effselect import ranks
+from effselect.kernels import kernel
 from effselect.reading.scan import ScannedField
 from effselect.reading.spool import Spool
 from effselect.reading.texts import Texts
@@ -177,7 +177,7 @@ def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> flo
     return float((above * (below.cumsum() - below / 2)).sum() / (below.sum() * above.sum()))
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _tally(codes: np.ndarray, kinds: np.ndarray, tally: np.ndarray) -> None:
     for i in range(len(codes)):
         # Held-out rows add 0, as a branch on a random split would often be mispredicted.

@@ -48,6 +48,7 @@ class TextFormat:
     label: str | None = None
     headerless: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """For a file without a header, its names by its number of columns."""
+    quoting: str | None = None
 
 
 class _Piece(NamedTuple):

@@ -55,6 +55,7 @@ class Encoder:
         labelled: bool = False,
         encoding: str | None = None,
         separator: str | None = None,
+        quoting: str | None = None,
         decimal: str | None = None,
         time_format: str | None = None,
         multi_valued: Sequence[str] = (),
@@ -67,11 +68,12 @@ class Encoder:
         `advance` is called with shares of the input, which add up to 1.
         """
         schema, transforms = self.schema, self._transforms
-        if encoding or separator or decimal or time_format or multi_valued:
+        if encoding or separator or quoting or decimal or time_format or multi_valued:
             schema = self._adjusted(
                 DataOptions(
                     encoding=encoding or schema.encoding,
                     separator=separator or schema.separator,
+                    quoting=quoting or schema.quoting,
                     decimal=decimal,
                     time_format=time_format,
                     multi_valued=multi_valued,
@@ -80,7 +82,7 @@ class Encoder:
             transforms = [Transform(rule) for rule in schema.fields]
         names = schema.columns(labelled=True) if labelled else self._columns
         headerless = self._preset.headerless if self._preset else {}
-        form = TextFormat(schema.encoding, schema.separator, names, schema.label, headerless)
+        form = TextFormat(schema.encoding, schema.separator, names, schema.label, headerless, schema.quoting)
         sources = [open_source(item, form, self._preset, training=labelled) for item in expand(data, self._preset)]
         require(bool(sources), "No rows were given. Name a file, a folder or a table.")
         for source in sources[1:]:  # refused now, and not after hours on the files before it
@@ -113,6 +115,7 @@ class Encoder:
             weight_decimal=options.decimal or schema.weight_decimal,
             encoding=options.encoding,
             separator=options.separator,
+            quoting=options.quoting,
         )
 
     def _shard(self, chunk: Chunk, transforms: Sequence[Transform], targets: Targets | None) -> Shard:

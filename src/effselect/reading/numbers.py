@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+from effselect.kernels import kernel
 from effselect.reading.chunks import Chunk, Column
 from effselect.reading.texts import space_length, value_span
 
@@ -58,7 +59,7 @@ def numbers_in(chunk: Chunk, name: str, decimal: str, fix: str, thousands: bool 
     return numbers
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _parse(
     data: np.ndarray,
     spans: np.ndarray,
@@ -87,7 +88,7 @@ def _parse(
     return seen
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _without_unit(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     """Spreadsheets save a currency or percent sign with the number."""
     if start == end or (_ZERO <= data[start] <= _NINE and _ZERO <= data[end - 1] <= _NINE):
@@ -103,7 +104,7 @@ def _without_unit(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _classify(data: np.ndarray, start: int, end: int, comma: bool) -> tuple[float, int]:
     by_point, point_shape = _unsigned(data, start, end, np.int64(_POINT))
     if point_shape in (_PLAIN, _SMALL):
@@ -127,7 +128,7 @@ def _classify(data: np.ndarray, start: int, end: int, comma: bool) -> tuple[floa
     return np.nan, BLANK if word in _MISSING_WORDS else OTHER
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _unsigned(data: np.ndarray, at: int, end: int, mark: int) -> tuple[float, int]:
     """The number under one decimal mark, where the other mark may group thousands; and its shape."""
     start, shape = at, _PLAIN

@@ -9,6 +9,7 @@ from typing import Any
 from effselect.errors import InputError, look_up, require
 
 PRESET_NAMES = ("criteo", "avazu", "ipinyou", "ali-ccp", "ml-1m")
+QUOTINGS = ("doubled", "backslash", "none")
 MAX_BINS = 10_000
 
 Data = Any
@@ -45,6 +46,8 @@ class DataOptions:
     allow_leak: Sequence[str] = ()
     encoding: str = "utf-8"
     separator: str | None = None
+    quoting: str | None = None
+    """One of `QUOTINGS`: how a quote is written inside a quoted cell, or `none` where quotes are plain text."""
     decimal: str | None = None
     """`.` or `,`, where the numbers themselves leave it open."""
     time_format: str | None = None
@@ -68,6 +71,7 @@ class DataOptions:
         if self.preset is not None:
             look_up(dict.fromkeys(PRESET_NAMES), self.preset, "preset")
         require(self.split in (None, "random", "time"), f"--split is random or time, not {self.split!r}.")
+        require(self.quoting in (None, *QUOTINGS), f"--quoting is doubled, backslash or none, not {self.quoting!r}.")
         require(self.decimal in (None, ".", ","), f"--decimal is '.' or ',', not {self.decimal!r}.")
         for name, least in (("min_count", 1), ("bins", 2), ("seed", 0)):
             value = getattr(self, name)

@@ -99,7 +99,9 @@ def _build(
     preset = PRESETS.get(options.preset or "")
     label = options.label or (preset.labels[0] if preset else None)
     expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
-    form = TextFormat(options.encoding, options.separator, expected, label, preset.headerless if preset else {})
+    form = TextFormat(
+        options.encoding, options.separator, expected, label, preset.headerless if preset else {}, options.quoting
+    )
     sources = {split: [open_source(item, form, preset, training=True) for item in own] for split, own in inputs.items()}
     builder = Builder(inputs, sources, options, frozen, min_count)
     lease = scratch()

@@ -93,6 +93,7 @@ class Roles:
             preset=options.preset,
             encoding=options.encoding,
             separator=options.separator,
+            quoting=options.quoting,
         )
 
     def _label(self) -> str:

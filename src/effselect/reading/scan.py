@@ -123,6 +123,7 @@ class Scan:
         pool: Executor,
         threads: int,
     ) -> None:
+        self.sources = sources
         tables = {name: ValueTable() for name in schema.vocabularies}
         self.fields = [
             ScannedField(rule, tables[rule.vocabulary], folder / str(number), rule.column in undecided)

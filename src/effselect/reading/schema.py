@@ -65,6 +65,7 @@ class Schema:
     preset: str | None = None
     encoding: str = "utf-8"
     separator: str | None = None
+    quoting: str | None = None
 
     @property
     def vocabularies(self) -> tuple[str, ...]:

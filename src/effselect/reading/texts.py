@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numba
 import numpy as np
 import polars as pl
 
 from effselect.errors import require
+from effselect.kernels import kernel
 from effselect.reading.limits import MAX_TEXT_BYTES
 
 PADDING = 8
@@ -86,13 +86,13 @@ def buffer_of(*parts: bytes) -> np.ndarray:
     return np.concatenate([np.frombuffer(part, np.uint8) for part in (*parts, bytes(PADDING))])
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True)
 def byte_at(data: np.ndarray, position: int) -> int:
     """An unsigned index spares Numba its check for negative ones."""
     return data[np.uint64(position)]
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True)
 def value_span(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     """A text without the white space around it and, if it is a plain integer, without a trailing `.0`."""
     if start < end:
@@ -102,7 +102,7 @@ def value_span(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def space_length(data: np.ndarray, at: int) -> int:
     """How many bytes the character here takes if Unicode calls it white space, and otherwise 0."""
     lead = data[at]
@@ -117,7 +117,7 @@ def space_length(data: np.ndarray, at: int) -> int:
     return 0
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _tidy_span(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     while start < end and space_length(data, start):
         start += space_length(data, start)
@@ -137,13 +137,13 @@ def _tidy_span(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     return start, end - 2
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _value_spans(data: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(spans)):
         out[i, 0], out[i, 1] = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _split(data: np.ndarray, spans: np.ndarray, mark: np.ndarray, counts: np.ndarray, parts: np.ndarray) -> None:
     """Count each text's parts, and note their spans if `parts` has room."""
     found = 0

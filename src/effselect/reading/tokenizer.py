@@ -6,9 +6,9 @@ that finds every cell, and that pass is all the parsing that ids need.
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from effselect.kernels import kernel
 from effselect.reading.texts import PADDING, byte_at, value_span
 from effselect.reading.wide_loads import WINDOW, places_of, trailing_zeros
 
@@ -61,7 +61,7 @@ class Tokenizer:
         return Rows(self._spans, first_cell, cells, filled, lines, *outcome)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _tokenize(
     data: np.ndarray, size: int, separator: int, final: bool, spans: np.ndarray, rows: np.ndarray
 ) -> tuple[int, int, int, int, int]:
@@ -112,7 +112,7 @@ def _tokenize(
     return row, size, line, 0, longest
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True)
 def _plain_cells(
     data: np.ndarray, at: int, size: int, separator: int, spans: np.ndarray, cell: int, longest: int
 ) -> tuple[int, int, int]:
@@ -130,7 +130,7 @@ def _plain_cells(
     return at, cell, longest
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _unquote(data: np.ndarray, start: int, size: int, line: int) -> tuple[int, int, int]:
     """The end of a quoted cell's text, the position after its closing quote, and the line there."""
     at = end = start
@@ -147,7 +147,7 @@ def _unquote(data: np.ndarray, start: int, size: int, line: int) -> tuple[int, i
     return end, at + 1, line
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _pick(spans: np.ndarray, first_cells: np.ndarray, positions: np.ndarray, picked: np.ndarray) -> None:
     # A few rows at a time, so that what is read and what is written both stay in the nearest cache.
     for first in range(0, len(first_cells), 64):

@@ -2,10 +2,10 @@
 
 import math
 
-import numba
 import numpy as np
 
 from effselect.errors import InputError
+from effselect.kernels import kernel
 from effselect.reading.chunks import Chunk
 from effselect.reading.limits import MAX_LIST_LENGTH
 from effselect.reading.numbers import numbers_in
@@ -106,7 +106,7 @@ def _integer_texts(numbers: np.ndarray, log_square: bool) -> Texts:
     return Texts(data, spans)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _write_integers(numbers: np.ndarray, log_square: bool, data: np.ndarray, spans: np.ndarray) -> None:
     """Digits are written backwards from the buffer's end. What is not finite is missing."""
     at = len(data) - PADDING
@@ -126,7 +126,7 @@ def _write_integers(numbers: np.ndarray, log_square: bool, data: np.ndarray, spa
         spans[i, 0] = at
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _calendar_parts(stamps: np.ndarray, part: int, out: np.ndarray) -> int:
     """One of `CALENDAR` for each YYMMDDHH of this century. Returns the first invalid position, or -1."""
     for i in range(len(stamps)):

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from effselect.errors import require
+from effselect.kernels import kernel
 from effselect.reading.limits import MAX_TEXT_BYTES
 from effselect.reading.texts import PADDING, Texts, byte_at, value_span
 from effselect.reading.wide_loads import eight_bytes
@@ -83,7 +84,7 @@ def _enlarged(array: np.ndarray, length: int) -> np.ndarray:
     return larger
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True)
 def _key(data: np.ndarray, start: int, end: int) -> np.uint64:
     """Up to eight bytes are their own key, and longer texts are hashed.
 
@@ -101,12 +102,12 @@ def _key(data: np.ndarray, start: int, end: int) -> np.uint64:
     return (word ^ word >> np.uint64(32)) << np.uint64(8) | _HASHED
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True)
 def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
     return (key ^ key >> np.uint64(29)) * _ODD >> np.uint64(32) & mask
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True)
 def _slot_of(
     key: np.uint64,
     data: np.ndarray,
@@ -136,7 +137,7 @@ def _slot_of(
     return slot
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _look_at_homes(
     data: np.ndarray,
     spans: np.ndarray,
@@ -163,7 +164,7 @@ def _look_at_homes(
     return numba.int64(count)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _add(
     data: np.ndarray,
     spans: np.ndarray,
@@ -196,7 +197,7 @@ def _add(
     return len(spans), size
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _find(
     data: np.ndarray,
     spans: np.ndarray,
@@ -219,7 +220,7 @@ def _find(
             found[i] = ~(~crc & 0x7FFFFFFF)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _fill_slots(slots: np.ndarray, keys: np.ndarray) -> None:
     mask = np.uint64(len(slots) - 1)
     for number in range(len(keys)):

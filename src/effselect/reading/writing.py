@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
-import numba
 import numpy as np
 import polars as pl
 import xxhash
@@ -13,6 +12,7 @@ import xxhash
 from effselect import ranks
 from effselect.dataset.storage import PER_ID_ARRAYS, SPLITS, shard_folder, write_description
 from effselect.errors import require
+from effselect.kernels import kernel
 from effselect.reading.counting import Counted, Vocabulary
 from effselect.reading.places import Places
 from effselect.reading.scan import Scan, ScannedField
@@ -148,7 +148,7 @@ def _write_lists(
         ids.finish()
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(_nrt=False)
 def _gather_rows(columns: np.ndarray, order: np.ndarray, ids: np.ndarray) -> None:
     for row in range(len(order)):
         source = np.uint64(order[row])

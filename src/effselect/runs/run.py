@@ -52,6 +52,7 @@ class FileOptions(TypedDict, total=False):
 
     encoding: str | None
     separator: str | None
+    quoting: str | None
     decimal: str | None
     time_format: str | None
     multi_valued: Sequence[str]

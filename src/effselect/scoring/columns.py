@@ -4,10 +4,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from effselect.dataset import Split
+from effselect.kernels import kernel
 from effselect.training.workers import Workers
 
 CHUNK_ROWS = 131_072
@@ -93,7 +93,7 @@ def _transposed(ids: np.ndarray) -> np.ndarray:
     return columns
 
 
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+_kernel = kernel(error_model="numpy")
 
 
 @_kernel

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 
 from effselect import progress, ranks
 from effselect.dataset import Split
+from effselect.kernels import kernel
 from effselect.models.click_model import ClickModel, gather_rows
 from effselect.training.device import Device
 
@@ -69,7 +69,7 @@ def loss_terms(
     return LossTerms(*ranks.summed(sums).T)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _add(
     sums: np.ndarray,
     ids: np.ndarray,

@@ -5,12 +5,12 @@ It stops a model from memorising them, and trains the OOV row even where no trai
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from effselect.dataset import Dataset
+from effselect.kernels import kernel
 
 MIN_PROBABILITY = 0.01
 _LEVELS = 2**16
@@ -37,7 +37,7 @@ class IdDropout:
         )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _replace(ids: np.ndarray, draws: np.ndarray, thresholds: np.ndarray, oov_of_id: np.ndarray) -> None:
     # Listed first and replaced afterwards, because a branch on a random draw is mispredicted.
     dropped, count = np.empty(len(ids) + 1, np.uint32), np.uint32(0)

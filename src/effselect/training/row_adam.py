@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from effselect.kernels import kernel
 from effselect.models.transfer import Array, on_device
 from effselect.training.workers import Workers
 
@@ -109,7 +109,7 @@ class RowAdam:
 # with unsigned numbers, which Numba does not check for being negative.
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _assign_slots(
     ids: np.ndarray, owner: int, owners: int, slot_of_id: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -131,7 +131,7 @@ def _assign_slots(
     return places[:count], slots, distinct[:used]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _add_to_slots(
     values: np.ndarray,
     start: int,
@@ -150,7 +150,7 @@ def _add_to_slots(
     return done
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"arcp", "contract"}, error_model="numpy")
+@kernel(fastmath={"arcp", "contract"}, error_model="numpy")
 def _update_rows(
     table: np.ndarray,
     moments: np.ndarray,
