@@ -89,9 +89,7 @@ SELECTING = {
     "model": Option("text", "NAME", "dcn, dcn-v2, masknet, deepfm, wide-deep and others. Default: dcn."),
     "previous": Option("place", "RUN", "Carry this run forward over DATA, which holds only newer rows."),
     "ageing": Option("number", "SHARE", "With --previous, how much of the earlier evidence stays. Default: 0.98."),
-    "accept_shift": Option(
-        "switch", "", "With --previous, publish rows that differ from the history of the run."
-    ),
+    "accept_shift": Option("switch", "", "With --previous, publish rows that differ from the history of the run."),
     "retrain": Option("switch", "", "With --no-retrain, write the vocabulary and no model."),
     "refit": Option("switch", "", "At the end, train again on all rows, test rows too."),
 } | KEEPING
