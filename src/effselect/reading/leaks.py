@@ -1,0 +1,127 @@
+"""How strongly one field alone gives the label away.
+
+The measures take a tally: `[values, 4]` counts of rows by kind, where a row's kind is `2 * half + label`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from effselect.dataset import Dataset, Split
+
+HELD_OUT = 4
+"""The kind of a row that is not for training."""
+LEAK_AUC = 0.98
+MIN_ROWS_PER_CLASS = 5
+IMPLYING_PURITY = 0.98
+"""Values imply a label if this share of their rows has it. Logs lose a few clicks, so it is not 1."""
+IMPLYING_ODDS = 20
+"""They must also multiply its odds this much, beyond chance. A few rows cannot, nor can the usual label."""
+FEW_VALUES = 64
+"""Among more values than this, as among users, some are always clicked."""
+MIN_IMPLIED_SHARE = 0.1
+"""Of a class. Less is ordinary for one value among several, and for values that are never clicked."""
+SAMPLE_ROWS = 100_000
+
+
+class Leak(NamedTuple):
+    auc: float
+    """In one half of the rows, of each value's click rate in the other half. Mere unique ids score 0.5."""
+    implied_share: float = 0.0
+    """The share of one class's rows that hold values which imply that class."""
+    implied_label: int = 1
+
+    @property
+    def is_likely(self) -> bool:
+        return self.auc >= LEAK_AUC or self.implied_share > 0
+
+    def __str__(self) -> str:
+        if self.auc >= LEAK_AUC or not self.implied_share:
+            return f"alone, it predicts the label with an AUC of {self.auc:.3f}"
+        return f"some of its values imply the label {self.implied_label}, in {self.implied_share:.1%} of such rows"
+
+
+def field_leaks(dataset: Dataset, split: Split | None = None) -> dict[str, Leak]:
+    """Each field's leak by name, on evenly spaced rows of `split`, or of the training rows. All ranks must call it."""
+    split = dataset.train if split is None else split
+    rows, layout = split.spread_rows(SAMPLE_ROWS), split.layout
+    batch, kinds = split.fetched(rows), row_kinds(np.ones(len(rows), bool), split.labels[rows])
+    singles, leaks = iter(batch.single_ids(len(layout.single_fields)).T), {}
+    for number, field in enumerate(layout.fields):
+        ids, row_of_id = batch.list_ids(number)[:2] if field.multi_valued else (next(singles), np.arange(len(rows)))
+        order = np.argsort(row_of_id, kind="stable")
+        codes, lengths = np.unique(ids[order], return_inverse=True)[1], np.bincount(row_of_id)
+        tally = tally_of(codes, kinds.repeat(lengths))
+        leaks[field.name] = list_leak(tally, codes, lengths, kinds) if field.multi_valued else leak_of(tally)
+    return leaks
+
+
+def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each class's training rows go to the two halves in turn."""
+    kinds = np.full(len(labels), HELD_OUT, np.uint8)
+    for label in (0, 1):
+        rows = training & (labels == label)
+        count = np.count_nonzero(rows)
+        kinds[rows] = np.tile(np.array([label, 2 + label], np.uint8), count // 2 + 1)[:count]
+    return kinds
+
+
+def tally_of(codes: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """For codes from 0 in training rows."""
+    return np.bincount(codes * HELD_OUT + kinds, minlength=HELD_OUT * (codes.max(initial=0) + 1)).reshape(-1, HELD_OUT)
+
+
+def leak_of(tally: np.ndarray) -> Leak:
+    """For a field with one value per row."""
+    return Leak(_held_out_auc(tally), *_implied(tally))
+
+
+def list_leak(tally: np.ndarray, codes: np.ndarray, lengths: np.ndarray, kinds: np.ndarray) -> Leak:
+    """For some rows of lists: by the highest rate in each row's list, and by the lowest."""
+    rates, starts = _rates(tally[codes], tally.sum(axis=0)), lengths.cumsum() - lengths
+    auc = max(_auc(pick.reduceat(rates, starts), kinds == 2, kinds == 3) for pick in (np.maximum, np.minimum))
+    # A list of purchases is empty unless the row was clicked, which its first element shows.
+    firsts = np.unique(codes[starts][kinds != HELD_OUT], return_inverse=True)[1]
+    return Leak(auc, *_implied(tally_of(firsts, kinds[kinds != HELD_OUT])))
+
+
+def _implied(tally: np.ndarray) -> tuple[float, int]:
+    """An outcome has one value, such as 0, in the rows of one class, and others only in those of the other class."""
+    by_label = [tally[:, label] + tally[:, 2 + label] for label in (0, 1)]
+    for label in (1, 0):
+        hits, misses = by_label[label], by_label[1 - label]
+        all_hits, all_misses = int(hits.sum()), int(misses.sum())
+        if not (all_hits and all_misses):
+            break
+        usual = misses.argmax()
+        groups = [(all_hits - int(hits[usual]), all_misses - int(misses[usual]), 0 if label else MIN_IMPLIED_SHARE)]
+        if label and np.count_nonzero(hits + misses) <= FEW_VALUES:
+            pure = (hits >= IMPLYING_PURITY * (hits + misses)) & (hits >= IMPLYING_ODDS)
+            groups.append((int(hits[pure].sum()), int(misses[pure].sum()), MIN_IMPLIED_SHARE))
+        for hit, missed, least_share in groups:
+            is_pure = hit >= max(IMPLYING_PURITY * (hit + missed), least_share * all_hits)
+            most_missed = missed + 2 * missed**0.5 + 3  # about the 95% upper bound of a Poisson count
+            if is_pure and hit / most_missed >= IMPLYING_ODDS * all_hits / all_misses:
+                return hit / all_hits, label
+    return 0.0, 1
+
+
+def _held_out_auc(tally: np.ndarray) -> float:
+    totals = np.array([column.sum() for column in tally.T], float)
+    known = tally[((tally[:, 0] | tally[:, 1]) > 0) & ((tally[:, 2] | tally[:, 3]) > 0)].astype(float)
+    unseen = totals - known.sum(axis=0)
+    unseen[:2] = 0
+    counts = np.vstack([known, unseen])
+    return _auc(_rates(counts, totals), counts[:, 2], counts[:, 3])
+
+
+def _rates(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return (counts[:, 1] + totals[1] / max(totals[:2].sum(), 1)) / (counts[:, 0] + counts[:, 1] + 1)
+
+
+def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> float:
+    _, places = np.unique(rates, return_inverse=True)
+    below, above = np.bincount(places, negatives), np.bincount(places, positives)
+    if min(below.sum(), above.sum()) < MIN_ROWS_PER_CLASS:
+        return 0.5
+    return float((above * (below.cumsum() - below / 2)).sum() / (below.sum() * above.sum()))
