@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from effselect import ranks
+from effselect.reading.spool import Spool
 
 
 class Places:
@@ -26,6 +27,13 @@ class Places:
             np.split(part, sizes.cumsum()[:-1]) for part, sizes in zip(ranks.gathered(own), self._sizes.T, strict=True)
         ]
         return np.concatenate([part for by_rank in zip(*parts, strict=True) for part in by_rank])
+
+    def whole_times(self, times: Spool) -> np.ndarray | None:
+        """Every row's time, NaN for the given splits' rows where only DATA's were read. None if none were."""
+        if not any(ranks.gathered(len(times))):
+            return None
+        unread = int(self._sizes[:, ranks.own()].sum()) - len(times)
+        return self.whole(np.append(times.read(0, len(times)), np.full(unread, np.nan)))
 
     def of_rank(self, whole: np.ndarray, rank: int) -> np.ndarray:
         if ranks.count() == 1:

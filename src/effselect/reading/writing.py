@@ -14,6 +14,7 @@ from effselect.dataset.storage import PER_ID_ARRAYS, SPLITS, shard_folder, write
 from effselect.errors import require
 from effselect.kernels import kernel
 from effselect.reading.counting import Counted, Vocabulary
+from effselect.reading.events import TIMES
 from effselect.reading.places import Places
 from effselect.reading.scan import Scan, ScannedField
 from effselect.reading.schema import Schema
@@ -48,6 +49,8 @@ def write_dataset(
     _write_per_row(folder, "labels", labels, places, all_splits)
     if scan.weights is not None:
         _write_per_row(folder, "weights", places.whole(scan.weights.read(0, len(splits))), places, all_splits)
+    if (times := places.whole_times(scan.times)) is not None:
+        _write_per_row(folder, TIMES, times, places, all_splits)
     if scan.groups is not None:
         groups = scan.targets.shared_group_numbers()[scan.groups.read(0, len(splits))]
         _write_per_row(folder, "groups", places.whole(groups), places, all_splits)

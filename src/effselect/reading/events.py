@@ -1,0 +1,95 @@
+"""What identifies each row of a dataset as an event, so that it is recognised when it is read again."""
+
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from effselect import ranks
+from effselect.dataset import Dataset
+from effselect.dataset.split import Shard
+from effselect.dataset.storage import SPLITS, open_dataset, shard_folder
+from effselect.kernels import kernel
+
+TIMES = "times"
+"""The name of each shard's array of times."""
+
+
+def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Per split, a uint64 digest of each row's label, time (where it is known) and values, for all ranks' rows.
+
+    It does not depend on the rows' order, the file format, the seed, the minimum count or the ranks. Different events
+    with equal rows have equal keys. The splits are those that were read, whatever was done to `dataset` since.
+    Every rank must call this, as each has only its own rows' ids.
+    """
+    stored, times, keys = open_dataset(_folder(dataset)), event_times(dataset), {}
+    for name in SPLITS:
+        split = getattr(stored, name)
+        values = np.concatenate(ranks.gathered(_value_sums(split.shards[ranks.own()], stored)))
+        keys[name] = mixed(values + split.labels.astype(np.uint64))
+        if times is not None:
+            keys[name] = np.where(np.isnan(times[name]), keys[name], mixed(keys[name] + number_bits(times[name])))
+    return keys
+
+
+def event_times(dataset: Dataset) -> dict[str, np.ndarray] | None:
+    """Per split, the time of all ranks' rows, NaN where it is unknown. None if no time was read."""
+    paths = {
+        name: [shard_folder(_folder(dataset), name, rank) / f"{TIMES}.npy" for rank in range(ranks.count())]
+        for name in SPLITS
+    }
+    if not paths["train"][0].exists():
+        return None
+    return {name: np.concatenate([np.load(path) for path in by_rank]) for name, by_rank in paths.items()}
+
+
+def name_seed(name: str) -> np.uint64:
+    """Added to a column's values before they are mixed, so that equal values of two columns differ."""
+    return np.uint64(xxhash.xxh3_64_intdigest(name.encode()))
+
+
+def number_bits(numbers: np.ndarray) -> np.ndarray:
+    """uint64 that are equal where the floats are, with one for every NaN and one for both zeros."""
+    return np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
+
+
+@kernel()
+def mixed(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser, of a uint64 or an array of them. Runs store its results, so it must never change."""
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+def _folder(dataset: Dataset) -> Path:
+    assert dataset.folder is not None
+    return dataset.folder
+
+
+def _value_sums(shard: Shard, dataset: Dataset) -> np.ndarray:
+    layout, sums = dataset.layout, np.zeros(len(shard.labels), np.uint64)
+    seeds = np.array([name_seed(field.name) for field in layout.fields], np.uint64)
+    _add_singles(shard.ids, dataset.hashes, seeds[list(layout.single_fields)], sums)
+    for position, lists in zip(layout.list_fields, shard.lists, strict=True):
+        _add_lists(lists.offsets, lists.ids, dataset.hashes, seeds[position], sums)
+    return sums
+
+
+@kernel(forceinline=True)
+def _value_digest(stored: int, hashes: np.ndarray, seed: np.uint64) -> np.ndarray:
+    """A value without an id is stored as `~hash`, so the digest is the same with an id and without."""
+    return mixed(seed + np.uint64(hashes[stored] if stored >= 0 else ~stored))
+
+
+@kernel()
+def _add_singles(ids: np.ndarray, hashes: np.ndarray, seeds: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(sums)):
+        for field in range(len(seeds)):
+            sums[row] += _value_digest(ids[row, field], hashes, seeds[field])
+
+
+@kernel()
+def _add_lists(offsets: np.ndarray, ids: np.ndarray, hashes: np.ndarray, seed: np.uint64, sums: np.ndarray) -> None:
+    for row in range(len(sums)):
+        for place in range(offsets[row], offsets[row + 1]):
+            sums[row] += _value_digest(ids[place], hashes, seed)
