@@ -129,6 +129,7 @@ def test_a_training_that_is_used_again_is_charged_again(tmp_path):
     [
         ("effselect:pionts=3", "Did you mean 'points'"),
         ("effselect:points=x", "'x' is no integer"),
+        ("gain:points=3", "--points does nothing for gain"),
         ("full:points=1", "no method"),
     ],
 )

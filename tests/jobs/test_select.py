@@ -97,6 +97,13 @@ def test_a_met_gate_records_the_full_model():
     assert run.metrics["full"]["test"]["auc"] > 0.6
 
 
+@pytest.mark.parametrize("method", ["hashing", "frequency-hashing", "gain", "pfi"])
+@pytest.mark.parametrize("options", [{"keep": "100%", "max_auc_drop": 0.2}, {"max_auc_drop": 0}])
+def test_the_largest_size_ships_a_model_with_its_own_vocabulary(method, options):
+    run = select(method=method, **options | {"epochs": 6})
+    assert roc_auc_score(TEST["click"], run.predict(TEST)) > run.metrics["full"]["test"]["auc"] - 0.08
+
+
 def test_a_budget_in_bytes():
     assert select(keep="2kB", retrain=False).record["bytes"]["selected"]["table"] == 2000 // 32 * 32
 
@@ -142,6 +149,9 @@ def test_auc_per_group_uses_raw_ids():
         ({"always_keep": "itm=3"}, "Did you mean 'item'"),
         ({"always_keep": "item=unheard"}, "item=unheard"),
         ({"keep": 5, "min_per_field": 2}, "--keep 6 or more"),
+        ({"points": 3}, "--points does nothing for gain"),
+        ({"method": "effselect", "tree_depth": 3}, "takes it: random-forest, xgboost"),
+        ({"method": "effselect", "rule": "taylor", "points": 3}, "--points does nothing"),
         ({"min_count": 10**6}, "--min-count"),
     ],
 )

@@ -12,7 +12,7 @@ from effselect import DivergedError, InputError
 from effselect.models.backbones import BACKBONES
 from effselect.scoring import methods
 from effselect.scoring.fields.classical import held_out_rates
-from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, Entry, score
+from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, MethodEntry, score
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.selection.ranking import Ranking
@@ -51,7 +51,7 @@ def test_every_method_trains_every_backbone(method, model):
         trained, dataset = ranking.fit(plan, trainer, "model"), plan.apply(dataset)
         assert dataset.layout.table_rows < layout.table_rows
     else:
-        trained = WHOLE_TABLE_METHODS[method](replace(dataset, test=None), trainer, options, 0.5)
+        trained = WHOLE_TABLE_METHODS[method].train(replace(dataset, test=None), trainer, options, 0.5)
     assert trained.model.table.shape == (dataset.layout.table_rows, 8 + BACKBONES[model].wide)
     logits = evaluate(trained.model, dataset.test, CPU).logits
     alone = evaluate(trained.model, dataset.test.subset(np.array([5])), CPU).logits
@@ -79,7 +79,7 @@ def test_per_sample_methods_follow_the_field_that_matters_in_each_row(method):
     codes[rows, speaking] = random.integers(1, 11, len(rows))
     logits = random.choice([-2.0, 2.0], (6, 11))[speaking, codes[rows, speaking]]
     dataset, trainer = from_codes(codes, random.logistic(size=len(rows)) < logits), quick_trainer(epochs=12)
-    model = WHOLE_TABLE_METHODS[method](dataset, trainer, ScoringOptions(method=method), 1 / 3).model
+    model = WHOLE_TABLE_METHODS[method].train(dataset, trainer, ScoringOptions(method=method), 1 / 3).model
     weights = model.gate.weights(model.look_up(whole(dataset.test)), None).detach().numpy()
     assert ((weights > 0).sum(1) == 2).all()
     # Any two fixed fields would speak in a third of the rows, for an AUC near 0.7.
@@ -137,7 +137,7 @@ def test_mutual_information_equals_scikit_learns():
 def test_a_score_that_is_not_finite_is_refused_and_not_stored(monkeypatch, tmp_path):
     dataset = mixed()
     broken = np.where(np.arange(dataset.layout.table_rows) == 9, np.nan, 1.0)
-    monkeypatch.setitem(methods.METHODS, "gain", Entry(lambda *_: Scores(broken)))
+    monkeypatch.setitem(methods.METHODS, "gain", MethodEntry(lambda *_: Scores(broken)))
     with pytest.raises(DivergedError, match="not finite, first in 'site'"):
         score(dataset, trainer=replace(quick_trainer(), folder=tmp_path))
     assert not list(tmp_path.iterdir())

@@ -27,7 +27,7 @@ from effselect.runs.report.comparison import write_comparison_report
 from effselect.runs.run import Comparison
 from effselect.runs.summary import comparison_sentence
 from effselect.runs.workspace import Workspace, claim
-from effselect.scoring.methods import METHODS, scoring_method
+from effselect.scoring.methods import METHODS, require_used, scoring_method
 from effselect.selection.budget import Budget
 
 logger = logging.getLogger(__name__)
@@ -81,6 +81,7 @@ class Contest:
     def run_at(self, out: Path) -> Comparison:
         settings, seeds = self.settings, self.recorded["seeds"]
         require(seeds >= 1, f"--seeds is {seeds}; give 1 or more.")
+        require_used(settings.scoring, [variant(cell.method, settings.scoring).method for cell in self.cells])
         inputs = input_files(settings.sources, settings.data)
         with claim(out, self.command, self.recorded, inputs, overwrite=settings.overwrite) as workspace:
             with workspace.stage("read"):

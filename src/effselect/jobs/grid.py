@@ -7,7 +7,7 @@ from typing import NamedTuple
 from effselect.errors import InputError, look_up, require
 from effselect.jobs.options import METHOD_OPTIONS
 from effselect.models.backbones import BACKBONES
-from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, scoring_method
+from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, require_used, scoring_method
 from effselect.scoring.options import ScoringOptions
 from effselect.selection.budget import Budget
 
@@ -33,9 +33,10 @@ class Grid:
             object.__setattr__(self, name, listed(getattr(self, name)))
         require(bool(self.methods), "Name the methods to compare, as in --methods gain,frequency.")
         for method in self.methods:
-            name = variant(method, ScoringOptions()).method
-            if name in METHODS:
-                scoring_method(name)
+            options = variant(method, ScoringOptions())
+            require_used(options, [options.method])
+            if options.method in METHODS:
+                scoring_method(options.method)
         for model in self.models:
             look_up(BACKBONES, model, "model")
         for keep in self.keep:

@@ -24,7 +24,7 @@ from effselect.runs.values import candidate_values, named_values, scores_table, 
 from effselect.runs.workspace import Workspace, claim
 from effselect.scoring.evidence import Evidence
 from effselect.scoring.loss_terms import loss_terms
-from effselect.scoring.methods import score
+from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget
 from effselect.selection.gate import Gate
 from effselect.selection.options import SelectionOptions
@@ -47,6 +47,7 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
         return in_folder(options.get("out"), lambda out: refresh(out, options))
     require("ageing" not in options, "--ageing applies only with --previous.")
     settings, selection = Settings.of(options), picked(SelectionOptions, options)
+    require_used(settings.scoring, [settings.scoring.method])
     recorded = settings.recorded("select", **asdict(selection), show_values=options.get("show_values", False))
 
     def run_at(out: Path) -> Run:
@@ -164,7 +165,7 @@ class _Job:
             "judged_on": gate.judged_on,
             "trials": [measuring.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
         }
-        plan = ranking.plan(verdict.rows)
+        plan = gate.final.plan(verdict.rows)
         return _Choice(ranking, plan, selected, full, figures, gate.final.fine_tunes(plan))
 
     def _refit(self, choice: _Choice) -> Trained:

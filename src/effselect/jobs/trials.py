@@ -82,7 +82,7 @@ class Trials:
             plan, share = Plan(layout, layout.value_mask(), layout.hashed), rows / dataset.candidates
             if method := WHOLE_TABLE_METHODS.get(options.method):
                 return self._trained(
-                    plan, f"{options} {rows}", trainer, lambda _: method(dataset, trainer, options, share)
+                    plan, f"{options} {rows}", trainer, lambda _: method.train(dataset, trainer, options, share)
                 ), 0.0
             return self._trained(plan, "", trainer, lambda _: trainer.fit(dataset, "full model")), 0.0
         with self.workspace.stage("score"):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -27,8 +28,10 @@ from effselect.stages import Stage
 from effselect.training.trainer import Trainer
 
 
-class Entry(NamedTuple):
+class MethodEntry(NamedTuple):
     score: Method
+    options: tuple[str, ...] = ()
+    """The fields of `ScoringOptions` that it acts on."""
     uses_backbone: bool = False
     """Whether the scores depend on the trainer's model. If not, a comparison shares them among models."""
     needs: tuple[str, ...] = ()
@@ -36,38 +39,65 @@ class Entry(NamedTuple):
     max_fields: float = math.inf
 
 
+_WARM_UP = ("warmup_share", "warmup_error", "warmup_batches")
+_PATH = (*_WARM_UP, "points", "rule")
+_TREES = ("field_rule", "tree_depth")
+_SELECTOR = ("field_rule", "selector_pace")
+
 METHODS = {
-    "gain": Entry(gain),
-    "effselect": Entry(paper.from_field_means, uses_backbone=True),
-    "effselect-zero": Entry(paper.from_zero, uses_backbone=True),
-    "effselect-gradient": Entry(paper.from_gradients, uses_backbone=True),
-    "optfs": Entry(optfs, uses_backbone=True),
-    "frequency": Entry(baselines.frequency),
-    "mutual-information": Entry(baselines.mutual_information),
-    "random": Entry(baselines.random),
-    "hashing": Entry(baselines.hashing),
-    "frequency-hashing": Entry(baselines.frequency_hashing),
-    "random-forest": Entry(classical.random_forest, needs=("sklearn",)),
-    "xgboost": Entry(classical.xgboost, needs=("sklearn", "xgboost")),
-    "rfe": Entry(classical.rfe, needs=("sklearn",)),
-    "pfi": Entry(pfi, uses_backbone=True),
-    "autofield": Entry(autofield, uses_backbone=True),
-    "cae": Entry(concrete.cae, uses_backbone=True),
-    "ip-cae-share": Entry(concrete.shared, uses_backbone=True),
-    "ip-cae-sep": Entry(concrete.separate, uses_backbone=True),
-    "ip-cae-fc": Entry(concrete.fully_connected, uses_backbone=True, max_fields=concrete.MAX_CONNECTED_FIELDS),
-    "ip-cae-diag": Entry(concrete.diagonal, uses_backbone=True),
+    "gain": MethodEntry(gain),
+    "effselect": MethodEntry(paper.from_field_means, (*_PATH, "absolute"), uses_backbone=True),
+    "effselect-zero": MethodEntry(paper.from_zero, (*_PATH, "absolute"), uses_backbone=True),
+    "effselect-gradient": MethodEntry(paper.from_gradients, _PATH, uses_backbone=True),
+    "optfs": MethodEntry(optfs, ("selector_pace", "optfs_penalty"), uses_backbone=True),
+    "frequency": MethodEntry(baselines.frequency),
+    "mutual-information": MethodEntry(baselines.mutual_information),
+    "random": MethodEntry(baselines.random),
+    "hashing": MethodEntry(baselines.hashing),
+    "frequency-hashing": MethodEntry(baselines.frequency_hashing),
+    "random-forest": MethodEntry(classical.random_forest, _TREES, needs=("sklearn",)),
+    "xgboost": MethodEntry(classical.xgboost, _TREES, needs=("sklearn", "xgboost")),
+    "rfe": MethodEntry(classical.rfe, ("field_rule",), needs=("sklearn",)),
+    "pfi": MethodEntry(pfi, ("field_rule",), uses_backbone=True),
+    "autofield": MethodEntry(autofield, _SELECTOR, uses_backbone=True),
+    "cae": MethodEntry(concrete.cae, _SELECTOR, uses_backbone=True),
+    "ip-cae-share": MethodEntry(concrete.shared, _SELECTOR, uses_backbone=True),
+    "ip-cae-sep": MethodEntry(concrete.separate, _SELECTOR, uses_backbone=True),
+    "ip-cae-fc": MethodEntry(
+        concrete.fully_connected, _SELECTOR, uses_backbone=True, max_fields=concrete.MAX_CONNECTED_FIELDS
+    ),
+    "ip-cae-diag": MethodEntry(concrete.diagonal, _SELECTOR, uses_backbone=True),
 }
+
+
+class WholeTableEntry(NamedTuple):
+    train: WholeTableMethod
+    options: tuple[str, ...]
+
+
 # These yield no vocabulary, and so run only in comparisons.
-WHOLE_TABLE_METHODS: dict[str, WholeTableMethod] = {
-    "adafs": adafs,
-    "mvfs": mvfs,
-    "l2x": l2x,
-    "effselect-warm-up": paper.warmed_up,
+WHOLE_TABLE_METHODS = {
+    "adafs": WholeTableEntry(adafs, ("selector_pace",)),
+    "mvfs": WholeTableEntry(mvfs, ("selector_pace",)),
+    "l2x": WholeTableEntry(l2x, ("selector_pace",)),
+    "effselect-warm-up": WholeTableEntry(paper.warmed_up, _WARM_UP),
 }
 
 
-def scoring_method(name: str, fields: int = 0) -> Entry:
+def require_used(options: ScoringOptions, methods: Iterable[str]) -> None:
+    """Refuse an option that was changed from its default although none of these methods acts on it."""
+    entries: dict[str, MethodEntry | WholeTableEntry] = {**METHODS, **WHOLE_TABLE_METHODS}
+    chosen = list(dict.fromkeys(methods))
+    for option in options.changed():
+        users = [name for name, entry in entries.items() if option in entry.options]
+        require(
+            bool(set(users) & set(chosen)),
+            f"--{option.replace('_', '-')} does nothing for {' or '.join(chosen)}. "
+            f"Leave it out, or use a method that takes it: {', '.join(users)}.",
+        )
+
+
+def scoring_method(name: str, fields: int = 0) -> MethodEntry:
     """A method that yields a vocabulary, and can run here."""
     require(
         name not in WHOLE_TABLE_METHODS, f"{name} keeps every table row, so it yields no vocabulary. Use it in compare."

@@ -30,15 +30,14 @@ class ScoringOptions:
     """What an open gate costs, in nats of the training rows' summed loss."""
     tree_depth: int | None = None
 
+    def changed(self) -> list[str]:
+        """The options, besides the method, that differ from their defaults."""
+        return [field.name for field in fields(self)[1:] if getattr(self, field.name) != field.default]
+
     def __str__(self) -> str:
-        """The method, and what differs from its defaults. The field rule is applied later, to the same scores."""
-        changed = (own.name for own in fields(self) if getattr(self, own.name) != own.default)
-        return " ".join(
-            [
-                self.method,
-                *(f"{name}={getattr(self, name)}" for name in changed if name not in ("method", "field_rule")),
-            ]
-        )
+        """What tells these scores from others. The field rule is applied later, to the same scores."""
+        changes = (f"{name}={getattr(self, name)}" for name in self.changed() if name != "field_rule")
+        return " ".join([self.method, *changes])
 
     def __post_init__(self) -> None:
         for option, share in (("--warmup-share", self.warmup_share), ("--warmup-error", self.warmup_error)):
@@ -48,6 +47,10 @@ class ScoringOptions:
             "--warmup-share and --warmup-error both set the warm-up's size; give one of them.",
         )
         require(1 <= self.points < math.inf, f"--points is {self.points}; give 1 or more.")
+        require(
+            self.rule != "taylor" or "points" not in self.changed(),
+            "--rule taylor takes one gradient, so --points does nothing. Leave one of them out.",
+        )
         for name in ("selector_pace", "optfs_penalty", "tree_depth"):
             value = getattr(self, name)
             require(

@@ -41,7 +41,7 @@ class Attempt:
     dataset: Dataset
     trainer: Trainer
     ranker: Ranker
-    may_fine_tune: bool = False
+    is_search: bool = False
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -52,13 +52,21 @@ class Attempt:
         return self.trainer.fit(self.dataset, "full model")
 
     def fine_tunes(self, plan: Plan) -> bool:
-        return self.may_fine_tune and not any(plan.hashed) and not self.ranking.scores.start
+        is_large = len(self.dataset.train) >= FINE_TUNING_ROWS
+        return self.is_search and is_large and not any(plan.hashed) and not self.ranking.scores.start
+
+    def plan(self, rows: int) -> Plan:
+        """The search's last resort is the full table, also for a method that would hash its values."""
+        layout = self.dataset.layout
+        if self.is_search and rows == self.dataset.candidates:
+            return Plan(layout, layout.value_mask(), layout.hashed)
+        return self.ranking.plan(rows)
 
     def shrunk(self, rows: int) -> Trained:
-        """A model trained anew or, to search quickly on large data, the full one pruned and fine-tuned."""
-        if rows == self.dataset.candidates:
+        """The model for `plan(rows)`: trained anew or, on large data, the full one pruned and fine-tuned."""
+        plan, name = self.plan(rows), f"model of {rows} rows"
+        if plan.layout == plan.source:
             return self.full
-        plan, name = self.ranking.plan(rows), f"model of {rows} rows"
         if not self.fine_tunes(plan):
             return self.ranking.fit(plan, self.trainer, name)
         start = self.full.model.pruned(plan, self.dataset)
@@ -75,7 +83,7 @@ class Gate:
         self.verdicts: dict[int, Verdict] = {}
         self._against_first: dict[int, Verdict] = {}
         self._second_trials: list[_Trial] = []
-        self.final = whole = Attempt(dataset, trainer, ranker, searching and len(dataset.train) >= FINE_TUNING_ROWS)
+        self.final = whole = Attempt(dataset, trainer, ranker, searching)
         train, valid = dataset.train, dataset.valid
         is_large = len(valid) >= 2 * JUDGING_ROWS
         is_the_better_judge = is_large or len(train) < 2.5 * len(valid) or _ids_have_moved_on(dataset)
@@ -149,10 +157,10 @@ class _Trial:
         return evaluate(attempt.full.model, self.judging, trainer.device, rough=True)
 
     def outcomes(self, rows: int) -> Outcomes:
-        attempt = self.attempt
-        if rows == attempt.dataset.candidates:
+        attempt, plan = self.attempt, self.attempt.plan(rows)
+        if plan.layout == plan.source:
             return self.full_outcomes
-        judging = attempt.ranking.plan(rows).apply(replace(attempt.dataset, valid=self.judging)).valid
+        judging = plan.apply(replace(attempt.dataset, valid=self.judging)).valid
         return evaluate(attempt.shrunk(rows).model, judging, attempt.trainer.device, rough=True)
 
 
