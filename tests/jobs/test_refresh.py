@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 
 import effselect
 from effselect import GateError, InputError
-from effselect.jobs.carrying import bring_up_to_date
-from effselect.selection.turnover import next_kept, next_rows
+from effselect.refresh.turnover import next_kept, next_rows
+from effselect.refresh.warm_start import bring_up_to_date
 
 OPTIONS = QUICK | {"epochs": 8, "keep": 80}
 

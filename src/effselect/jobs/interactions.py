@@ -29,7 +29,7 @@ from effselect.profit.search import search
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
-from effselect.runs.ledger import per_id
+from effselect.refresh.ledger import per_id
 from effselect.runs.record import INTERACTIONS
 from effselect.runs.run import Run
 from effselect.runs.values import scores_table, vocabulary_table

@@ -15,22 +15,22 @@ from effselect.dataset import Dataset, Layout
 from effselect.dataset.folds import stratified_parts
 from effselect.errors import GateError, require
 from effselect.jobs import measuring
-from effselect.jobs.carrying import bring_up_to_date, carried_model
 from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.settings import Settings, picked, versions
 from effselect.reading.read import input_files, read, rows_digest
-from effselect.runs.ledger import day_ledger, evidence_in, merged, per_id, vocabulary_numbers
+from effselect.refresh.evidence import Evidence
+from effselect.refresh.joint_effects import joint_pulls
+from effselect.refresh.ledger import day_ledger, evidence_in, merged, per_id, vocabulary_numbers
+from effselect.refresh.turnover import next_kept, next_rows
+from effselect.refresh.warm_start import bring_up_to_date, carried_model
 from effselect.runs.record import EVIDENCE, Record
 from effselect.runs.run import Run
 from effselect.runs.values import named_values
 from effselect.runs.workspace import Workspace, claim
-from effselect.scoring.evidence import Evidence
-from effselect.scoring.joint_effects import joint_pulls
 from effselect.scoring.loss_terms import loss_terms
 from effselect.selection.budget import Budget
 from effselect.selection.options import DEFAULT_MAX_AUC_DROP, SelectionOptions
-from effselect.selection.turnover import next_kept, next_rows
 from effselect.selection.verdict import Verdict
 from effselect.training.evaluation import evaluate
 from effselect.training.metrics import Outcomes

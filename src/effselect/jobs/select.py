@@ -17,12 +17,12 @@ from effselect.jobs.refresh import refresh
 from effselect.jobs.settings import Settings, in_folder, picked, versions
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
-from effselect.runs.ledger import day_ledger
+from effselect.refresh.evidence import Evidence
+from effselect.refresh.ledger import day_ledger
 from effselect.runs.record import EVIDENCE, Record
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, named_values, scores_table, vocabulary_table
 from effselect.runs.workspace import Workspace, claim
-from effselect.scoring.evidence import Evidence
 from effselect.scoring.loss_terms import loss_terms
 from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from effselect.dataset import Dataset, Layout
+from effselect.refresh.evidence import Evidence
 from effselect.runs.values import candidate_values
-from effselect.scoring.evidence import Evidence
 
 KEYS = ["field", "value"]
 MEASURES = [field.name for field in fields(Evidence)]
