@@ -14,13 +14,14 @@ VOCABULARY = "vocabulary.parquet"
 SCORES = "scores.parquet"
 MODEL = "model.safetensors"
 EVIDENCE = "evidence.parquet"
+LEARNED = "learned.parquet"
 INTERACTIONS = "interactions.parquet"
 RESULTS = "results.csv"
 REPORT = "report.html"
 CONFIG = "effselect.toml"
 # People move the report and edit the options; nothing is computed from either.
 UNCHECKED_FILES = (REPORT, CONFIG)
-OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, EVIDENCE, INTERACTIONS, RESULTS, *UNCHECKED_FILES)
+OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, EVIDENCE, LEARNED, INTERACTIONS, RESULTS, *UNCHECKED_FILES)
 REMEDY = "Restore the run from a copy, or make it again with --overwrite."
 
 Record = dict[str, Any]
