@@ -44,12 +44,27 @@ def test_resident_rows_come_once_an_epoch_with_their_own_labels_and_weights():
         np.testing.assert_array_equal(torch.cat([own[place] for own in steps])[order], expected)
 
 
-def test_id_dropout_on_a_device_has_the_same_chances():
+@pytest.mark.parametrize("held", [(True, True, True), (False, True, True), (True, False, True)])
+def test_every_feed_gives_the_same_examples_for_a_seed(held):
     dataset, _ = main_effects(300, (6, 40))
-    dropout, ids = IdDropout(dataset, 5), np.tile(whole(dataset.train).ids, 400)
-    on_device = dropout.on_device(CPU.place)(torch.from_numpy(ids), torch.Generator().manual_seed(0)).numpy()
-    dropout.apply(ids, np.random.default_rng(0))
-    np.testing.assert_allclose(np.bincount(on_device), np.bincount(ids), rtol=0.03, atol=60)
+    (shard,) = dataset.train.shards
+    train = replace(dataset.train, shards=tuple(replace(shard, is_held=is_held) for is_held in held))
+    rows, epochs = Rows(train, np.arange(len(train), dtype=np.float32), None, IdDropout(dataset, 5)), []
+    for kind in (feeds.GatheringFeed, feeds.BufferedFeed, ResidentFeed):
+        feed, order, noise = kind(rows, CPU.place), np.random.default_rng(0), np.random.default_rng(1)
+        examples = (feed.examples(step, noise) for step in feed.epoch(63, order) if len(step))
+        epochs.append([(step.batch.ids.tolist(), step.labels.tolist()) for step in examples])
+    assert epochs[0] == epochs[1] == epochs[2]
+    ids = np.concatenate([ids for ids, _ in epochs[0]])
+    assert len(ids) == 2 * len(shard) * sum(held)
+    assert 0.1 < np.isin(ids, dataset.layout.starts).mean() < 0.6
+
+
+def test_a_model_does_not_depend_on_whether_its_rows_fit_on_the_device(monkeypatch):
+    dataset, trainer = main_effects(1000)[0], quick_trainer(epochs=2, id_dropout=5)
+    streamed = trainer.fit(dataset).model.state_dict()
+    monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
+    torch.testing.assert_close(trainer.fit(dataset).model.state_dict(), streamed, rtol=0, atol=0)
 
 
 def test_a_model_learns_from_resident_rows_with_the_tensor_optimiser(monkeypatch):
@@ -65,9 +80,8 @@ def test_a_step_reads_nothing_back_from_the_device(model, monkeypatch):
     """A meta tensor has no content, so anything that would wait for a value fails."""
     monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
     import_module("torch._dynamo")  # the meta device does so later, which the patches below would break
-    # The meta device has no autocast, generator or fused Adam.
+    # The meta device has no autocast or fused Adam.
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
-    monkeypatch.setattr(torch, "Generator", lambda _, own=torch.Generator: own())
     monkeypatch.setattr(DenseAdam, "step", lambda *_: None)
     assert sum(stepper_on(Device(torch.device("meta"), False), model, main_effects(1000)[0]).epoch()) == 800
 

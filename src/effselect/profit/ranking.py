@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from effselect.models.transfer import select_repeatably
 from effselect.profit.options import MAX_LISTED
 from effselect.profit.space import LowRankSpace
 
@@ -65,9 +66,9 @@ def promising(lower: Ranked, fields: int, count: int) -> list[tuple[int, ...]]:
 def products(by_field: Tensor, sets: Tensor) -> Tensor:
     """From `[fields, rows, dim]`, each set's element-wise product: `[sets, rows, dim]`."""
     first, *others = sets.unbind(1)
-    product = by_field.index_select(0, first)
+    product = select_repeatably(by_field, first)
     for members in others:
-        product = product * by_field.index_select(0, members)
+        product = product * select_repeatably(by_field, members)
     return product
 
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from effselect.dataset import Dataset
 from effselect.models.gate import Gate, Moment
+from effselect.models.transfer import select_repeatably
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.training.hooks import Hooks
@@ -35,7 +36,7 @@ class ValueGates(Gate):
         return (self.openings * LAST_SHARPNESS ** (epoch / (self.epochs - 1))).sigmoid()
 
     def on_values(self, rows: Tensor, ids: Tensor, moment: Moment | None) -> Tensor:
-        return rows * (self.shares(moment) * OPEN_GATE).index_select(0, ids)[:, None]
+        return rows * select_repeatably(self.shares(moment) * OPEN_GATE, ids)[:, None]
 
 
 def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:

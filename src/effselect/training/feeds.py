@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from effselect import ranks
 from effselect.dataset import Batch, Split
-from effselect.models.transfer import Array, on_device
+from effselect.models.transfer import on_device
 from effselect.training.id_dropout import IdDropout
 
 # The rest of the free memory is for activations, and for the table's gradient sums.
@@ -36,7 +35,7 @@ class Rows(NamedTuple):
 
 
 class Feed(Protocol):
-    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
         """For each step, this rank's rows."""
         ...
 
@@ -46,8 +45,8 @@ class Feed(Protocol):
 
 
 def feed_of(rows: Rows, place: torch.device) -> Feed:
-    """All ranks choose alike, since the two feeds draw from the shared generator differently."""
-    if all(ranks.gathered(stays_on_device(rows.split, place))):
+    """The fastest feed that fits. All give the same examples for a seed, so free memory changes no result."""
+    if stays_on_device(rows.split, place):
         return ResidentFeed(rows, place)
     return (GatheringFeed if len(rows.split.layout.list_fields) else BufferedFeed)(rows, place)
 
@@ -58,8 +57,8 @@ def stays_on_device(split: Split, place: torch.device) -> bool:
         return False
     rows = len(split) if split.held is None else int(split.held.sum())
     free = torch.cuda.mem_get_info(place)[0] + torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
-    # A row's ids; its label, weight and offset; and its place in a shuffle, with the sort's scratch.
-    return rows * (4 * len(split.layout.fields) + 12 + 32) < RESIDENT_SHARE * free
+    # A row's ids, and its label, weight and offset.
+    return rows * (4 * len(split.layout.fields) + 12) < RESIDENT_SHARE * free
 
 
 class GatheringFeed:
@@ -70,8 +69,8 @@ class GatheringFeed:
         self._split, self._dropout, self._place = split, dropout, place
         self._per_row = (targets, split.weights, offsets)
 
-    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
-        return map(self._split.held_among, self._split.shuffled_rows(size, random))
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+        return _shuffled(self._split, size, random)
 
     def examples(self, rows: np.ndarray, random: np.random.Generator) -> Examples:
         return self._examples(self._split.batch(rows), random)
@@ -86,7 +85,7 @@ class GatheringFeed:
 class BufferedFeed(GatheringFeed):
     """Copies many steps' rows at once. Steps that each gathered their own would keep all of the files mapped."""
 
-    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
         steps, count = super().epoch(size, random), -(-BUFFERED_CELLS // (size * len(self._split.layout.fields)))
         while coming := list(islice(steps, count)):
             self._rows = np.concatenate(coming)
@@ -100,11 +99,12 @@ class BufferedFeed(GatheringFeed):
 
 
 class ResidentFeed:
-    """Shuffling, gathering and id dropout happen on the device, so a step copies nothing to it."""
+    """The rows stay on the device. A step sends it only their positions, and the draws for id dropout."""
 
     def __init__(self, rows: Rows, place: torch.device) -> None:
         split, targets, offsets, dropout = rows
-        self._all_rows, held = len(split), slice(None) if split.held is None else split.held
+        self._split, held = split, slice(None) if split.held is None else split.held
+        self._held_rows = None if split.held is None else np.flatnonzero(split.held)
         self._per_row = [
             None if own is None else on_device(np.array(own[held]), place) for own in (targets, split.weights, offsets)
         ]
@@ -114,16 +114,20 @@ class ResidentFeed:
             self._ids[done : done + len(batch)] = on_device(batch.single_ids(batch.fields), place)
             done += len(batch)
         self._drop = dropout.on_device(place) if dropout else None
-        self._generator = torch.Generator(place)
 
-    def epoch(self, size: int, random: np.random.Generator) -> Iterator[Array]:
-        self._generator.manual_seed(int(random.integers(2**62)) + ranks.own())
-        order = torch.randperm(len(self._ids), generator=self._generator, device=self._ids.device)
-        return iter(order.tensor_split(-(-self._all_rows // size)))
+    def epoch(self, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+        return _shuffled(self._split, size, random)
 
-    def examples(self, rows: Any, random: np.random.Generator) -> Examples:
-        ids: Any = self._ids[rows].view(-1)
+    def examples(self, rows: np.ndarray, random: np.random.Generator) -> Examples:
+        positions = rows if self._held_rows is None else np.searchsorted(self._held_rows, rows)
+        index = on_device(positions, self._ids.device)
+        ids: Any = self._ids[index].view(-1)
         if self._drop:
-            ids = self._drop(ids, self._generator)
-        per_row: list[Any] = [None if own is None else own[rows] for own in self._per_row]
+            ids = self._drop(ids, random)
+        per_row: list[Any] = [None if column is None else column[index] for column in self._per_row]
         return Examples(Batch(rows, self._ids.shape[1], ids), *per_row)
+
+
+def _shuffled(split: Split, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """This rank's rows of each step."""
+    return map(split.held_among, split.shuffled_rows(size, random))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from effselect.dataset import Dataset
 from effselect.kernels import kernel
+from effselect.models.transfer import on_device
 
 MIN_PROBABILITY = 0.01
 _LEVELS = 2**16
@@ -25,16 +26,23 @@ class IdDropout:
 
     def apply(self, ids: np.ndarray, random: np.random.Generator) -> None:
         """Replace some of the ids, in place."""
-        draws = random.bit_generator.random_raw(len(ids) // 4 + 1).view(np.uint16)
-        _replace(ids, draws, self._thresholds, self._oov_of_id)
+        _replace(ids, _draws(len(ids), random), self._thresholds, self._oov_of_id)
 
-    def on_device(self, place: torch.device) -> Callable[[Tensor, torch.Generator | None], Tensor]:
-        """The same as a function of ids that lie on a device."""
-        chances = torch.as_tensor(self._thresholds / np.float32(_LEVELS)).to(place)
-        oov_of_id = torch.as_tensor(self._oov_of_id).to(place)
-        return lambda ids, generator: torch.where(
-            torch.rand(ids.shape, generator=generator, device=place) < chances[ids], oov_of_id[ids], ids
-        )
+    def on_device(self, place: torch.device) -> Callable[[Tensor, np.random.Generator], Tensor]:
+        """A function of ids that lie on a device, which replaces the very ids that `apply` would."""
+        thresholds, oov_of_id = on_device(self._thresholds.astype(np.int32), place), on_device(self._oov_of_id, place)
+
+        def dropped(ids: Tensor, random: np.random.Generator) -> Tensor:
+            # PyTorch has few operators for uint16, so the bits travel as int16.
+            draws = on_device(_draws(len(ids), random).view(np.int16), place).int() & (_LEVELS - 1)
+            return torch.where(draws < thresholds[ids], oov_of_id[ids], ids)
+
+        return dropped
+
+
+def _draws(count: int, random: np.random.Generator) -> np.ndarray:
+    """Uniform uint16, four from each of the generator's words."""
+    return random.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count]
 
 
 @kernel()
