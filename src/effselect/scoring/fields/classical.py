@@ -3,7 +3,13 @@
 An id's number means nothing to these models, so each cell is given as its value's click rate.
 """
 
-from collections.abc import Callable
+import io
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +30,8 @@ TREES = 100
 FOREST_DEPTH, BOOSTING_DEPTH = 12, 4
 MIN_LEAF_ROWS = 50
 MAX_ELIMINATION_ROUNDS = 50
+# Enough for all of XGBoost's advice on a missing OpenMP library.
+MAX_CAUSE_CHARACTERS = 1500
 
 
 class Sample(NamedTuple):
@@ -47,19 +55,32 @@ def random_forest(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -
 
 
 def xgboost(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
-    from xgboost import XGBClassifier
+    parameters = {
+        "n_estimators": TREES,
+        "max_depth": options.tree_depth or BOOSTING_DEPTH,
+        "learning_rate": 0.1,
+        "importance_type": "total_gain",
+        "n_jobs": torch.get_num_threads(),
+        "random_state": trainer.seed,
+    }
+    return _scores(dataset, trainer, lambda sample: _boosted_importances(sample, parameters))
 
-    booster = XGBClassifier(
-        n_estimators=TREES,
-        max_depth=options.tree_depth or BOOSTING_DEPTH,
-        learning_rate=0.1,
-        importance_type="total_gain",
-        n_jobs=torch.get_num_threads(),
-        random_state=trainer.seed,
+
+def _boosted_importances(sample: Sample, parameters: Mapping[str, object]) -> np.ndarray:
+    """From a child process: on macOS, XGBoost and PyTorch each load an OpenMP library, and two can crash a process."""
+    arrays = io.BytesIO()
+    np.savez(arrays, rates=sample.rates, labels=sample.labels, weights=sample.weights)
+    # The child finds packages where this process does, and with -P not among the script's neighbours.
+    child = subprocess.run(
+        [sys.executable, "-P", str(Path(__file__).with_name("xgboost_process.py")), json.dumps(parameters)],
+        input=arrays.getvalue(),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
-    return _scores(
-        dataset, trainer, lambda own: booster.fit(own.rates, own.labels, sample_weight=own.weights).feature_importances_
-    )
+    if child.returncode:
+        cause = child.stderr.decode(errors="replace").strip()[-MAX_CAUSE_CHARACTERS:]
+        raise ChildProcessError(f"XGBoost ended with status {child.returncode}: {cause or 'it was killed'}")
+    return np.array(json.loads(child.stdout.splitlines()[-1]), np.float32)
 
 
 def rfe(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
