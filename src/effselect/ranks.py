@@ -4,24 +4,32 @@ Every rank runs the same code on its own rows, and calls these functions in the 
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from effselect.errors import EffselectError, RankError, require
+from effselect.errors import EffselectError, InputError, RankError, require
 from effselect.system import schedule_as_batch
 
 if TYPE_CHECKING:
     import numpy as np
+    import torch
     from torch import Tensor
+    from torch._C._distributed_c10d import Store
+    from torch.distributed import ProcessGroup
 
 T = TypeVar("T")
 
 # A killed rank is noticed at once. This is how long one may work alone, as on a large compressed file.
 PATIENCE = timedelta(hours=6)
+# Short beside the seconds that a rank takes to start.
+POLL_SECONDS = 0.02
 
 _own, _count = 0, 1
+_is_device_agreed = False
+_nccl_group: "ProcessGroup | None" = None
 
 
 class NothingLeftError(Exception):
@@ -48,26 +56,80 @@ def is_launched() -> bool:
 @contextmanager
 def joined() -> Iterator[None]:
     """Share the jobs in this block with the other processes that torchrun started, if there are any."""
-    global _own, _count
+    global _own, _count, _is_device_agreed, _nccl_group
     if not is_launched():
         yield
         return
-    import torch
-    from torch import distributed
-
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     # With every core in use, gloo's small exchanges otherwise take three times as long.
     schedule_as_batch()
-    with _exchanging():
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
-    _own, _count = distributed.get_rank(), distributed.get_world_size()
+    with _exchanging() as distributed:
+        store, rank, size = next(distributed.rendezvous("env://", timeout=PATIENCE))
+        store = distributed.PrefixStore("effselect", store)
+        store = distributed.PrefixStore(_agree_on_attempt(store, rank, size), store)
+        distributed.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+    _own, _count = rank, size
     try:
         with suppress(NothingLeftError):
             yield
+    except BaseException:
+        # An orderly shutdown would wait for NCCL's queued exchanges, which a failed rank never joins.
+        if _nccl_group is not None:
+            _nccl_group.abort()
+        raise
     finally:
-        _own, _count = 0, 1
+        _own, _count, _is_device_agreed, _nccl_group = 0, 1, False, None
         distributed.destroy_process_group()
+
+
+def _agree_on_attempt(store: "Store", rank: int, size: int) -> str:
+    """A name that all running ranks share, and that no earlier attempt has used.
+
+    torchrun keeps its store when it restarts the ranks, with the dead ranks' addresses in it. Its count of restarts
+    cannot tell attempts apart, since each machine counts only its own failures. So each rank numbers its own starts,
+    and the first rank answers every rank's latest number until all have confirmed.
+    """
+    start = store.add(f"starts/{rank}", 1)
+    if rank > 0:
+        attempt = store.get(f"answer/{rank}/{start}").decode()
+        store.set(f"{attempt}/confirmed/{rank}", "yes")
+        return attempt
+    attempt, deadline = f"attempt {start}", time.monotonic() + PATIENCE.total_seconds()
+    while absent := [other for other in range(1, size) if not store.check([f"{attempt}/confirmed/{other}"])]:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"ranks {absent} did not start")
+        for other in absent:
+            store.set(f"answer/{other}/{store.add(f'starts/{other}', 0)}", attempt)
+        time.sleep(POLL_SECONDS)
+    return attempt
+
+
+def agreed_device(find: Callable[[], "torch.device"]) -> "torch.device":
+    """This rank's device. A job's first choice is an exchange, which refuses GPUs beside CPUs on every rank."""
+    global _is_device_agreed
+    if _count == 1 or _is_device_agreed:
+        return find()
+    device = on_each(find)
+    kinds = gathered(device.type)
+    if len(set(kinds)) > 1:
+        raise InputError(
+            f"Rank {kinds.index('cuda')} would train on a GPU and rank {kinds.index('cpu')} on the CPU. "
+            "Give every rank a GPU, or give all of them --device cpu."
+        )
+    _is_device_agreed = True
+    return device
+
+
+def _group_for(tensor: "Tensor") -> "ProcessGroup | None":
+    """None, which is gloo, for the host's tensors. NCCL starts when a GPU's tensor is first exchanged."""
+    global _nccl_group
+    if tensor.is_cpu:
+        return None
+    if _nccl_group is None:
+        from torch import distributed
+
+        gathered(None)  # gloo notices a rank that has failed by now, for which NCCL would wait
+        _nccl_group = distributed.new_group(backend="nccl", timeout=PATIENCE)
+    return _nccl_group
 
 
 def summed(array: "np.ndarray") -> "np.ndarray":
@@ -82,7 +144,7 @@ def summed(array: "np.ndarray") -> "np.ndarray":
 def add_up(tensor: "Tensor") -> "Tensor":
     """The same for a tensor, in place."""
     with _exchanging() as distributed:
-        distributed.all_reduce(tensor)
+        distributed.all_reduce(tensor, group=_group_for(tensor))
     return tensor
 
 
@@ -90,7 +152,7 @@ def stacked(tensor: "Tensor") -> list["Tensor"]:
     """Every rank's tensor. They have one shape."""
     parts = list(tensor.new_empty(_count, *tensor.shape))
     with _exchanging() as distributed:
-        distributed.all_gather(parts, tensor)
+        distributed.all_gather(parts, tensor, group=_group_for(tensor))
     return parts
 
 
@@ -106,7 +168,7 @@ def gathered(item: T) -> list[T]:
 def from_first(tensor: "Tensor") -> None:
     """Overwrite the tensor with the first rank's."""
     with _exchanging() as distributed:
-        distributed.broadcast(tensor, 0)
+        distributed.broadcast(tensor, 0, group=_group_for(tensor))
 
 
 def require_same(facts: Mapping[str, Any]) -> None:

@@ -25,7 +25,7 @@ class Device:
     @classmethod
     def choose(cls, name: str = "auto", precision: str = "auto") -> Self:
         """By default CUDA where there is one, and bf16 where the hardware has it: emulated, it is slower."""
-        place = _find(name)
+        place = ranks.agreed_device(lambda: _find(name))
         return cls(place, look_up({"auto": _has_bf16(place), "bf16": True, "fp32": False}, precision, "precision"))
 
     @property
@@ -70,6 +70,8 @@ def _find(name: str) -> torch.device:
             f"{local_ranks} ranks on this machine would share a GPU. Start one per GPU with --device cuda, "
             "or give --device cpu.",
         )
+        if ranks.count() > 1:
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus if place.index is None else place.index)
     return place
 
 
