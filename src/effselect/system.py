@@ -7,12 +7,14 @@ import mmap
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 MAX_READING_THREADS = 4
 COLLECTED_AFTER_OBJECTS = 100_000
 _LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
+_library_at = cache(ctypes.CDLL)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -51,6 +53,12 @@ def release_pages(array: Any) -> None:
         array = array.base
     if isinstance(array, mmap.mmap) and sys.platform == "linux":
         array.madvise(mmap.MADV_DONTNEED)
+
+
+def torch_function(name: str) -> Any:
+    """A C function of the OpenMP or MKL that PyTorch runs on. None if it has no such one, or is not imported."""
+    path = getattr(sys.modules.get("torch._C"), "__file__", None)
+    return getattr(_library_at(path), name, None) if path else None
 
 
 def exchange(first: Path, second: Path) -> bool:

@@ -93,7 +93,8 @@ def test_int8_shrinks_the_file_and_reports_its_true_cost(tmp_path, monkeypatch):
     rows = ROWS.drop("history")
     run = effselect.select(rows, keep="100%", dim=32, **QUICK)
     exact, rounded = (
-        effselect.export(run, rows, to="onnx", int8=int8, out=tmp_path / str(int8)) for int8 in (False, True)
+        effselect.export(run, rows if int8 else None, to="onnx", int8=int8, out=tmp_path / str(int8))
+        for int8 in (False, True)
     )
     figures = rounded.record["int8"]
     saved = (exact.path / "model.onnx").stat().st_size - (rounded.path / "model.onnx").stat().st_size

@@ -119,15 +119,6 @@ def test_a_second_job_at_one_folder_is_refused(tmp_path):
     assert select(tmp_path / "run").path.exists()
 
 
-def test_a_loaded_run_never_passes_off_its_replacement_as_itself(out, tmp_path):
-    old = effselect.load(out)
-    select(out, 11, overwrite=True)
-    with pytest.raises(InputError, match="was replaced"):
-        old.save(tmp_path / "best")
-    with pytest.raises(InputError, match="another run"):
-        old.scores.head()
-
-
 def test_all_files_get_the_usual_permissions(out):
     assert len({path.stat().st_mode for path in out.iterdir()}) == 1
 

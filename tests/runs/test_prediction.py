@@ -63,7 +63,7 @@ def test_a_field_whose_oov_share_jumps_is_named(run, caplog):
 def test_a_failure_halfway_leaves_the_old_output(run, tmp_path):
     (tmp_path / "out.csv").write_text("old")
     with pytest.raises(InputError, match="site"):
-        run.write_predictions([ROWS, ROWS.with_columns(site=2.0**60)], tmp_path / "out.csv")
+        run.write_predictions([ROWS, ROWS.with_columns(site=2.0**60)], tmp_path / "out.csv", overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -13,7 +13,8 @@ from effselect.dataset import Split
 from effselect.dataset.storage import SPLITS
 from effselect.errors import look_up, require
 from effselect.files import save_tensors
-from effselect.jobs.config import stored_sources, with_config
+from effselect.forks import require_polars
+from effselect.jobs.config import with_config
 from effselect.jobs.settings import picked, versions
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.read import input_files, read, rows_digest
@@ -23,6 +24,7 @@ from effselect.runs.exports.fuxictr import write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
 from effselect.runs.exports.onnx_model import write_onnx
 from effselect.runs.exports.vocabulary import write_vocabulary
+from effselect.runs.inputs import named_sources
 from effselect.runs.record import MODEL, Record, seal
 from effselect.runs.run import Place, Result, Run
 from effselect.runs.workspace import claim
@@ -39,7 +41,7 @@ def export(run: Place | None = None, data: Data = None, *, config: Place | None 
     """Write `run` to the folder `out`, as `to="onnx"`, `"fuxictr"` or `"vocabulary"`.
 
     `data` holds labelled rows: those to split and encode for FuxiCTR, or to measure `int8=True` on.
-    Without it, the run's own files are read again.
+    Without it, the run's own files are read again. Other exports refuse it.
     """
     options = with_config("export", options | {"run": run, "data": data}, config)
     for name in ("run", "to", "out"):
@@ -47,8 +49,15 @@ def export(run: Place | None = None, data: Data = None, *, config: Place | None 
     target, int8 = options["to"], options.get("int8", False)
     look_up(dict.fromkeys(FORMATS), target, "format")
     require(not (int8 and target == "fuxictr"), "--int8 does not apply to fuxictr, which gets no weights.")
-    loaded = Run(options["run"], device="cpu")
     needs_rows = int8 or target == "fuxictr"
+    require(
+        needs_rows or "data" not in options,
+        f"--to {target} reads no DATA. Leave it out, or add --int8 to measure a quantised table on it.",
+    )
+    for name in ("valid", "test"):
+        require(target == "fuxictr" or name not in options, f"--{name} applies only to --to fuxictr. Leave it out.")
+    require_polars("export")
+    loaded = Run(options["run"], device="cpu")
     sources, data_options = _sources(loaded, options) if needs_rows else (None, None)
     inputs = [loaded.path, *(input_files(sources, data_options) if data_options else [])]
     settings = {"to": target, "int8": int8}
@@ -62,7 +71,8 @@ def export(run: Place | None = None, data: Data = None, *, config: Place | None 
         splits: list[Split] = []
         fingerprint = loaded.checksum
         if data_options:
-            splits, rows_fingerprint = _rows(loaded, sources, data_options, "data" in options, whole=int8)
+            are_given = not options.keys().isdisjoint(("data", "valid", "test"))
+            splits, rows_fingerprint = _rows(loaded, sources, data_options, are_given, whole=int8)
             fingerprint += f" on {rows_fingerprint}"
         if target == "fuxictr":
             fingerprint += f" at {workspace.out}"  # its files name their folder
@@ -98,7 +108,7 @@ def _write_weights(run: Run, target: str, int8_rows: Split | None, folder: Path)
 
 def _sources(run: Run, options: dict[str, Any]) -> tuple[Data, DataOptions]:
     if "data" not in options:
-        stored = stored_sources(run.path, run.record["kind"])
+        stored = named_sources(run.snapshot)
         require(
             "data" in stored, f"{run.path} does not name the files that it was made from. Give labelled rows as DATA."
         )

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from effselect.forks import call_with_polars
 from effselect.runs.run import Place, Run
 
 
@@ -10,10 +11,11 @@ def diff(before: Place, after: Place) -> pl.DataFrame:
 
     That is `entered`, `left`, `stayed`, or `moved` where its row differs.
     """
-    old, new = (
-        (run if isinstance(run, Run) else Run(run)).vocabulary.rename({"row": name})
-        for run, name in ((before, "row_before"), (after, "row_after"))
-    )
+    old, new = ((run if isinstance(run, Run) else Run(run)).vocabulary for run in (before, after))
+    return call_with_polars(_changes, old, new)
+
+
+def _changes(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     change = (
         pl.when(pl.col("row_before").is_null())
         .then(pl.lit("entered"))
@@ -23,5 +25,6 @@ def diff(before: Place, after: Place) -> pl.DataFrame:
         .then(pl.lit("stayed"))
         .otherwise(pl.lit("moved"))
     )
+    old, new = old.rename({"row": "row_before"}), new.rename({"row": "row_after"})
     both = old.join(new, ["field", "value"], "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
     return both.with_columns(change=change)

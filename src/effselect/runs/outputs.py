@@ -3,34 +3,38 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from effselect.errors import InputError, require
 from effselect.files import expanded, replacing
-from effselect.runs.record import OWN_FILES, resembles_a_run
+from effselect.runs.overwriting import OverwriteRule
 
 logger = logging.getLogger(__name__)
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+# Enough rows of an existing file to tell an earlier output from other data.
+COMPARED_ROWS = 100_000
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_rows(path: Path, frames: Iterable[pl.DataFrame], protected: Sequence[Path]) -> int:
+def write_rows(path: Path, frames: Iterator[pl.DataFrame], rule: OverwriteRule) -> int:
     """Write the frames as one table, in the format that the name asks for. Returns the number of rows."""
     path, suffix = expanded(path), path.suffix.lower()
     require(
-        suffix in (*SEPARATORS, ".parquet") and not path.is_dir(),
+        suffix in (*SEPARATORS, ".parquet") and (path.is_file() or not path.exists()),
         f"--out {path} must be a file whose name ends in .csv, .tsv or .parquet.",
     )
     path = Path(os.path.realpath(path))
-    is_input = path.exists() and any(other.exists() and path.samefile(other) for other in protected)
-    require(
-        not is_input and not (path.name in OWN_FILES and resembles_a_run(path.parent)),
-        f"--out {path} is an input or part of a run, and is never overwritten. Name another file.",
-    )
+    rule.require_no_input(path)
+    if path.exists() and path.stat().st_size:
+        first = next(frames)
+        if not _is_earlier_output(path, suffix, first.columns, rule):
+            rule.require_replaceable(path)
+        frames = chain([first], frames)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
@@ -48,6 +52,17 @@ def write_parquet(path: Path, frame: pl.DataFrame | pl.LazyFrame) -> None:
         frame.lazy().sink_parquet(path)
     except pl.exceptions.ComputeError as error:  # which is how Polars reports a full disk
         raise OSError(f"{path} could not be written: {error}") from error
+
+
+def _is_earlier_output(path: Path, suffix: str, columns: list[str], rule: OverwriteRule) -> bool:
+    try:
+        if suffix == ".parquet":
+            existing = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        else:
+            existing = pl.scan_csv(path, separator=SEPARATORS[suffix], infer_schema=False, glob=False)
+        return rule.is_own_kind(existing.head(COMPARED_ROWS).collect(), columns)
+    except (pl.exceptions.PolarsError, OSError):
+        return False
 
 
 def _write_text(path: Path, frames: Iterable[pl.DataFrame], separator: str) -> int:

@@ -17,11 +17,25 @@ EVIDENCE = "evidence.parquet"
 LEARNED = "learned.parquet"
 INTERACTIONS = "interactions.parquet"
 RESULTS = "results.csv"
+INPUTS = "inputs.json"
 REPORT = "report.html"
 CONFIG = "effselect.toml"
 # People move the report and edit the options; nothing is computed from either.
 UNCHECKED_FILES = (REPORT, CONFIG)
-OWN_FILES = (RECORD, SCHEMA, VOCABULARY, SCORES, MODEL, EVIDENCE, LEARNED, INTERACTIONS, RESULTS, *UNCHECKED_FILES)
+OWN_FILES = (
+    RECORD,
+    SCHEMA,
+    VOCABULARY,
+    SCORES,
+    MODEL,
+    EVIDENCE,
+    LEARNED,
+    INTERACTIONS,
+    RESULTS,
+    INPUTS,
+    *UNCHECKED_FILES,
+)
+PREDICTING_KINDS = ("select", "interactions")
 REMEDY = "Restore the run from a copy, or make it again with --overwrite."
 
 Record = dict[str, Any]
@@ -39,12 +53,10 @@ def seal(folder: Path, record: Record) -> None:
     (folder / RECORD).write_text(text + "\n", encoding="utf-8")
 
 
-def read_record(folder: Path) -> Record:
-    """The record of a run whose files are all there and all as they were written."""
-    path = folder / RECORD
-    require(path.is_file(), f"{folder} is not a run: it has no {RECORD}. Name the folder that --out was given.")
+def parse_record(content: bytes, path: Path) -> Record:
+    """The record, if `content` is as it was written to `path`."""
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(content)
         is_newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or is not a record of effselect's. {REMEDY}") from None
@@ -53,17 +65,7 @@ def read_record(folder: Path) -> Record:
             f"{path} has format {record['format']}, and this version reads up to {FORMAT}. Upgrade effselect."
         )
     require(record.pop("checksum", None) == checksum(record), f"{path} was changed or is damaged. {REMEDY}")
-    for name in record["files"]:
-        checked_file(folder, name, record)
     return record
-
-
-def checked_file(folder: Path, name: str, record: Record) -> Path:
-    """The path of one of a run's files, if it is still the one that the record was written with."""
-    path = folder / name
-    require(path.parent == folder and path.is_file(), f"{path} is missing. {REMEDY}")
-    require(_digest(path) == record["files"][name], f"{path} is damaged or comes from another run. {REMEDY}")
-    return path
 
 
 def resembles_a_run(folder: Path) -> bool:

@@ -1,99 +1,46 @@
 """A finished run, and what can be done with it."""
 
 import os
-import shutil
-import tempfile
-import tomllib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from effselect import progress
-from effselect.dataset import Batch, Layout, Split
-from effselect.errors import look_up, require
+from effselect.dataset import Batch, Layout, Shard, Split
+from effselect.errors import require
 from effselect.files import expanded
+from effselect.forks import call_with_polars, polars_hangs, require_polars
 from effselect.reading.encoder import Encoder
 from effselect.reading.options import Data, as_sources
-from effselect.reading.schema import Schema
 from effselect.runs.coverage import Coverage
-from effselect.runs.outputs import write_rows
-from effselect.runs.record import (
-    CONFIG,
-    INTERACTIONS,
-    MODEL,
-    OWN_FILES,
-    REPORT,
-    RESULTS,
-    SCHEMA,
-    SCORES,
-    VOCABULARY,
-    checked_file,
-    checksum,
-    read_record,
+from effselect.runs.encoding import (
+    FileOptions,
+    encoded_shards,
+    joined_rows,
+    needs_polars,
+    read_table,
+    rows_frame,
+    shards_from_subprocess,
 )
-from effselect.runs.workspace import claim
+from effselect.runs.outputs import write_rows
+from effselect.runs.overwriting import OverwriteRule
+from effselect.runs.record import INTERACTIONS, MODEL, PREDICTING_KINDS, RESULTS, SCORES, VOCABULARY
+from effselect.runs.result import Place, Result
 
 if TYPE_CHECKING:
     from effselect.runs.predictor import Predictor
 
-Place = str | os.PathLike[str]
+__all__ = ["Comparison", "Place", "Result", "Run", "load"]
+
 BATCH_ROWS = 2048
 BATCHES_PER_WRITE = 128
-
-
-class FileOptions(TypedDict, total=False):
-    """How the given files are written, where that differs from the training files."""
-
-    encoding: str | None
-    separator: str | None
-    quoting: str | None
-    decimal: str | None
-    time_format: str | None
-    multi_valued: Sequence[str]
-
-
-class Result:
-    """A folder that a job wrote, checked whole."""
-
-    def __init__(self, path: Place, *kinds: str) -> None:
-        self.path = expanded(path).resolve()
-        self.record = read_record(self.path)
-        """The content of `run.json`."""
-        found = self.record["kind"]
-        require(found in kinds, f"{self.path} was written by {found}. Name a folder written by {' or '.join(kinds)}.")
-        self.temporary: tempfile.TemporaryDirectory[str] | None = None
-        """Where no `out` was given, the folder lives only as long as this."""
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    @property
-    def report(self) -> Path:
-        return self.path / REPORT
-
-    def save(self, path: Place, *, overwrite: bool = False) -> None:
-        """Copy the folder to `path`, under the same rules as `--out`."""
-        with claim(Path(path), self.record["kind"], self.record["settings"], [], overwrite=overwrite) as workspace:
-            if not workspace.holds(self.record["fingerprint"]):
-                with workspace.publishing(self.record["fingerprint"]) as draft:
-                    for name in {*OWN_FILES, *self.record["files"]}:
-                        if (self.path / name).exists():
-                            shutil.copy(self.path / name, draft)
-                    require(read_record(draft) == self.record, f"{self.path} was replaced after this run was loaded.")
-
-    @property
-    def checksum(self) -> str:
-        """Differs between any two runs."""
-        return checksum(self.record)
-
-    def file(self, name: str) -> Path:
-        return checked_file(self.path, name, self.record)
+_loaded: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
 
 class Comparison(Result):
@@ -103,20 +50,23 @@ class Comparison(Result):
     @cached_property
     def results(self) -> pl.DataFrame:
         """One row per trained model."""
-        return pl.read_csv(self.file(RESULTS), schema_overrides={"keep": pl.String}, glob=False)
+        return call_with_polars(partial(pl.read_csv, schema_overrides={"keep": pl.String}), self.file(RESULTS))
 
 
 class Run(Result):
-    """What predicting needs is read at once, so that replacing the folder later cannot mix two runs."""
+    """A kept vocabulary and, unless it was made with `--no-retrain`, the model that predicts with it."""
+
+    READ_AT_ONCE = (VOCABULARY, MODEL)
 
     def __init__(self, path: Place, *, device: str = "auto", precision: str = "fp32") -> None:
-        super().__init__(path, "select", "interactions")
-        self.layout = Layout.from_dict(self.record["layout"])
-        self.schema = Schema.load(self.path / SCHEMA)
-        self.vocabulary = pl.read_parquet(self.path / VOCABULARY, glob=False)
+        super().__init__(path, *PREDICTING_KINDS)
+        assert self.snapshot.schema is not None
+        self.layout, self.schema = Layout.from_dict(self.record["layout"]), self.snapshot.schema
+        self.vocabulary = read_table(self.file(VOCABULARY))
         """The kept values: `field`, `value`, `row`."""
-        self._weights = (self.path / MODEL).read_bytes() if MODEL in self.record["files"] else None
+        self._weights = self.snapshot.read(MODEL) if MODEL in self.record["files"] else None
         self._device, self._precision = device, precision
+        _loaded.add(self)
 
     def __repr__(self) -> str:
         return f"<Run at {self.path}: {self.record['summary']}>"
@@ -128,7 +78,7 @@ class Run(Result):
     @cached_property
     def scores(self) -> pl.DataFrame:
         """Every candidate: `field`, `value`, `count`, `score`, `kept`."""
-        return pl.read_parquet(self.file(SCORES), glob=False)
+        return read_table(self.file(SCORES))
 
     @cached_property
     def interactions(self) -> pl.DataFrame:
@@ -136,7 +86,7 @@ class Run(Result):
         require(
             INTERACTIONS in self.record["files"], f"{self.path} was written by select, which ranks no interactions."
         )
-        return pl.read_parquet(self.file(INTERACTIONS), glob=False)
+        return read_table(self.file(INTERACTIONS))
 
     @property
     def split_seed(self) -> int:
@@ -148,18 +98,42 @@ class Run(Result):
 
     def encode(self, data: Data, **options: Unpack[FileOptions]) -> pl.DataFrame:
         """A column per field, holding each value's row in its vocabulary."""
-        return pl.concat(self._encoded(data, options))
+        batches = self._batches(data, options, "Encoding", None)
+        return call_with_polars(joined_rows, list(batches) if polars_hangs() else batches, self.layout)
 
-    def write_predictions(self, data: Data, out: Place, **options: Unpack[FileOptions]) -> int:
-        """Stream `predict` to a CSV, TSV or Parquet file, and return the number of rows."""
+    def write_predictions(
+        self,
+        data: Data,
+        out: Place,
+        *,
+        overwrite: bool = False,
+        protect: Sequence[Place] = (),
+        **options: Unpack[FileOptions],
+    ) -> int:
+        """Stream `predict` to a CSV, TSV or Parquet file, and return the number of rows.
+
+        An existing file that holds no predictions needs `overwrite`. Inputs, and the files in `protect`,
+        are never replaced.
+        """
+        rule = self._overwrite_rule(data, protect, overwrite, _are_probabilities)
         parts = self._probabilities(data, options)
         pieces = iter(lambda: list(islice(parts, BATCHES_PER_WRITE)), [])
         frames = (pl.DataFrame({"probability": np.concatenate(piece)}) for piece in pieces)
-        return write_rows(Path(out), frames, self._protected(data))
+        return write_rows(Path(out), frames, rule)
 
-    def write_encoded(self, data: Data, out: Place, **options: Unpack[FileOptions]) -> int:
-        """Stream `encode` to a CSV, TSV or Parquet file, and return the number of rows."""
-        return write_rows(Path(out), self._encoded(data, options), self._protected(data))
+    def write_encoded(
+        self,
+        data: Data,
+        out: Place,
+        *,
+        overwrite: bool = False,
+        protect: Sequence[Place] = (),
+        **options: Unpack[FileOptions],
+    ) -> int:
+        """Stream `encode` to a file, as `write_predictions` does."""
+        rule = self._overwrite_rule(data, protect, overwrite, self._are_rows)
+        frames = (rows_frame(batch, self.layout) for batch in self._batches(data, options, "Encoding", None))
+        return write_rows(Path(out), frames, rule)
 
     @cached_property
     def predictor(self) -> "Predictor":
@@ -167,37 +141,45 @@ class Run(Result):
         from effselect.runs.predictor import Predictor
 
         require(
-            self._weights is not None,
+            MODEL in self.record["files"],
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
-        assert self._weights is not None
-        predictor = Predictor(self.layout, self.record, self._weights, self._device, self._precision)
+        weights = self._weights or self.snapshot.read(MODEL)  # another thread may just have let go of them
+        predictor = Predictor(self.layout, self.record, weights, self._device, self._precision)
         self._weights = None
         return predictor
 
     @cached_property
     def encoder(self) -> Encoder:
+        require_polars("Building an encoder")
         return Encoder(self.schema, self.layout, self.vocabulary)
 
     @cached_property
     def _known_ids(self) -> np.ndarray:
         return self.layout.value_mask()
 
-    def _protected(self, data: Data) -> list[Path]:
-        """These inputs, and the files that the run was trained on."""
-        stored = {}
-        with suppress(OSError, ValueError):
-            stored = tomllib.loads((self.path / CONFIG).read_text(encoding="utf-8"))
-        trained_on = (source for name in ("data", "valid", "test") for source in as_sources(stored.get(name)))
-        return [*self.encoder.input_files(data), *(self.path / source for source in trained_on)]
+    def _overwrite_rule(
+        self, data: Data, protect: Sequence[Place], overwrite: bool, could_be_written: Callable[[pl.Series], bool]
+    ) -> OverwriteRule:
+        require_polars("Writing a file")
+        named = [expanded(source) for source in (*as_sources(data), *as_sources(protect)) if isinstance(source, str)]
+        return OverwriteRule(self.snapshot, [*self.encoder.input_files(data), *named], overwrite, could_be_written)
+
+    def _are_rows(self, numbers: pl.Series) -> bool:
+        field = next(field for field in self.layout.fields if field.name == numbers.name)
+        rows = numbers.to_numpy()
+        return bool(((rows >= 0) & (rows < self.layout.sizes[field.vocabulary]) & (rows == rows.round())).all())
+
+    def _shards(self, data: Data, options: FileOptions, advance: progress.Advance) -> Iterable[Shard]:
+        if polars_hangs() and ("encoder" not in vars(self) or needs_polars(self.schema, data)):
+            return shards_from_subprocess(self.snapshot, self.layout, data, options)
+        return encoded_shards(self.encoder, data, options, advance)
 
     def _batches(self, data: Data, options: FileOptions, description: str, size: int | None) -> Iterator[Batch]:
         """Without a size, each piece of the input is one."""
-        for name in options:
-            look_up(FileOptions.__annotations__, name, "option")
         coverage = Coverage(self.layout, self._known_ids)
         with progress.task(description, 1) as advance:
-            for shard in self.encoder.encode(data, advance=advance, **options):
+            for shard in self._shards(data, options, advance):
                 for batch in Split(self.layout, (shard,)).batches(size or len(shard)):
                     coverage.add(batch)
                     yield batch
@@ -206,21 +188,22 @@ class Run(Result):
     def _probabilities(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
         return self.predictor.probabilities(self._batches(data, options, "Predicting", BATCH_ROWS))
 
-    def _encoded(self, data: Data, options: FileOptions) -> Iterator[pl.DataFrame]:
-        return (_rows_frame(batch, self.layout) for batch in self._batches(data, options, "Encoding", None))
+
+def _are_probabilities(numbers: pl.Series) -> bool:
+    """A column of nothing but 0 and 1 holds labels."""
+    values = numbers.to_numpy()
+    return bool(((values >= 0) & (values <= 1)).all() and ((values > 0) & (values < 1)).any())
 
 
-def _rows_frame(batch: Batch, layout: Layout) -> pl.DataFrame:
-    starts = layout.starts[layout.field_vocabularies].astype(np.int32)
-    singles = batch.single_ids(len(layout.single_fields)) - starts[layout.single_fields]
-    columns = {field: pl.Series(rows) for field, rows in zip(layout.single_fields, singles.T, strict=True)}
-    for field in layout.list_fields:
-        ids, rows, _ = batch.list_ids(field)
-        elements = pl.DataFrame({"row": rows, "id": ids - starts[field]})
-        columns[field] = elements.group_by("row", maintain_order=True).agg("id")["id"]
-    return pl.DataFrame({field.name: columns[number] for number, field in enumerate(layout.fields)})
+def _build_encoders() -> None:
+    """Before a fork, while Polars still works. The children then share each encoder's memory."""
+    for run in () if polars_hangs() else list(_loaded):
+        _ = run.encoder
+
+
+os.register_at_fork(before=_build_encoders)
 
 
 def load(path: Place, *, device: str = "auto", precision: str = "fp32") -> Run:
     """Open the run at `path`. In fp32, the hardware and a row's neighbours change only its last digits."""
-    return Run(path, device=device, precision=precision)
+    return Run(Path(path), device=device, precision=precision)

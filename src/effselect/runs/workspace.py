@@ -14,7 +14,19 @@ from filelock import FileLock, Timeout
 from effselect import ranks
 from effselect.errors import EffselectError, InputError, RankError, require
 from effselect.files import expanded, flush, replacing
-from effselect.runs.record import OWN_FILES, REPORT, NewerFormatError, Record, kind_of, read_record, resembles_a_run
+from effselect.forks import require_polars
+from effselect.runs.inputs import file_digests, inherited_digests
+from effselect.runs.record import (
+    INPUTS,
+    OWN_FILES,
+    PREDICTING_KINDS,
+    REPORT,
+    NewerFormatError,
+    Record,
+    kind_of,
+    resembles_a_run,
+)
+from effselect.runs.snapshot import PREVIOUS, checked_snapshot, workspace_of
 from effselect.system import exchange, release_freed_memory
 
 logger = logging.getLogger(__name__)
@@ -30,10 +42,12 @@ class Workspace:
     def __init__(self, out: Path, kind: str, settings: Record, overwrite: bool) -> None:
         self.kind = kind
         self.out, self.settings, self._overwrite = out, settings, overwrite
-        self.folder = out.parent / f".{out.name}.effselect"
+        self.folder = workspace_of(out)
         self.stages = self.folder / "stages"
         """Finished stages and epochs."""
         self.seconds: dict[str, float] = {}
+        self.input_digests: set[str] = set()
+        """What the run will recognise its input files by."""
         self._is_resumed = False
 
     def holds(self, fingerprint: str | None = None) -> bool:
@@ -60,7 +74,7 @@ class Workspace:
         )
         own_files: set[str] = set()
         try:
-            record = read_record(out)
+            record = checked_snapshot(out).record
             is_same = record["settings"] == self.settings and fingerprint in (None, record["fingerprint"])
             own_files = set(record["files"])
             if is_same and (REPORT in names or kind == "export" or not self._overwrite):
@@ -105,6 +119,7 @@ class Workspace:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Add the block's time to the stage's."""
+        require_polars(self.kind)
         started = time.perf_counter()
         yield
         release_freed_memory()
@@ -115,10 +130,12 @@ class Workspace:
 
     @contextmanager
     def publishing(self, fingerprint: str) -> Iterator[Path]:
-        """Yield an empty folder, which becomes `out` if the block succeeds."""
+        """Yield a new folder, which becomes `out` if the block succeeds."""
         draft = self.folder / "draft"
         _remove(draft)
         draft.mkdir()
+        if self.input_digests:
+            (draft / INPUTS).write_text(json.dumps(sorted(self.input_digests)), encoding="utf-8")
         yield draft
         for path in draft.iterdir():
             flush(path)
@@ -126,7 +143,7 @@ class Workspace:
         if not self.out.exists():
             draft.rename(self.out)
         elif not exchange(draft, self.out):
-            self.out.rename(self.folder / "previous")
+            self.out.rename(self.folder / PREVIOUS)
             try:
                 draft.rename(self.out)
             finally:
@@ -134,9 +151,9 @@ class Workspace:
 
     def restore_previous(self) -> None:
         """Undo a replacement that stopped between its two renames."""
-        if (self.folder / "previous").exists() and not self.out.exists():
-            (self.folder / "previous").rename(self.out)
-        _remove(self.folder / "previous")
+        if (self.folder / PREVIOUS).exists() and not self.out.exists():
+            (self.folder / PREVIOUS).rename(self.out)
+        _remove(self.folder / PREVIOUS)
 
 
 @contextmanager
@@ -164,6 +181,9 @@ def _claimed(out: Path, kind: str, settings: Record, inputs: Sequence[Path], ove
         f"--out {out} is the working folder or a mount point, which cannot be replaced. Name a folder inside it.",
     )
     workspace = Workspace(out, kind, settings, overwrite)
+    if kind in PREDICTING_KINDS:
+        earlier = filter(None, map(settings.get, ("previous", "vocabulary")))
+        workspace.input_digests = file_digests(inputs).union(*map(inherited_digests, earlier))
     try:
         workspace.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(workspace.folder / "lock", blocking=False).acquire()

@@ -13,6 +13,8 @@ from typing import TypeVar
 
 import torch
 
+from effselect.system import torch_function
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -43,15 +45,27 @@ class Workers:
 
 @contextmanager
 def cpu_workers() -> Iterator[Workers]:
-    """Workers that share PyTorch's threads among them. Its thread count is restored afterwards."""
+    """Workers that share PyTorch's threads among them. The host's other threads keep their thread counts."""
     threads = torch.get_num_threads()
     count = min(threads, MAX_WORKERS)
-    if count == 1:
+    if count == 1 or not torch_function("omp_set_num_threads"):
         yield Workers()
         return
-    torch.set_num_threads(threads // count)
+    share = threads // count
+    before = _limit_this_thread(share, share)
     try:
-        with ThreadPoolExecutor(count) as pool:
+        with ThreadPoolExecutor(count, initializer=_limit_this_thread, initargs=(share, share)) as pool:
             yield Workers(count, pool)
     finally:
-        torch.set_num_threads(threads)
+        _limit_this_thread(*before)
+
+
+def _limit_this_thread(openmp_threads: int, mkl_threads: int) -> tuple[int, int]:
+    """Set the calling thread's two counts, and return what they were.
+
+    `torch.set_num_threads` makes the same two calls, but also stores the count for every thread that starts later.
+    """
+    before = torch.get_num_threads()  # a thread's first call applies that stored count, which would undo ours
+    torch_function("omp_set_num_threads")(openmp_threads)
+    set_mkl_threads = torch_function("MKL_Set_Num_Threads_Local")
+    return before, set_mkl_threads(mkl_threads) if set_mkl_threads else 0

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ def value_rows(run: Run) -> dict[str, dict[str, int]]:
 
 def write_vocabulary(run: Run, folder: Path) -> Record:
     """Write the schema and a file per vocabulary, and return what describes them."""
-    shutil.copyfile(run.file(SCHEMA), folder / SCHEMA)
+    (folder / SCHEMA).write_bytes(run.file(SCHEMA).read())
     layout, described = run.layout, {}
     for number, (name, rows) in enumerate(value_rows(run).items()):
         # Numbered, since names may differ only in case or in what a file name cannot hold.

@@ -1,0 +1,68 @@
+"""A folder that a job wrote, opened once."""
+
+import os
+import tempfile
+from io import BytesIO
+from pathlib import Path
+from typing import Any, ClassVar
+
+from effselect.errors import require
+from effselect.runs.record import REPORT, checksum
+from effselect.runs.snapshot import Snapshot, checked_snapshot
+from effselect.runs.workspace import claim
+
+Place = str | os.PathLike[str]
+
+
+class _LoadedPath(str):
+    """A result's path with its open files, so that a job which is given the result gets it and not its successor."""
+
+    snapshot: Snapshot
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+class Result:
+    """A folder that a job wrote, checked whole. Replacing or removing the folder later does not affect it."""
+
+    READ_AT_ONCE: ClassVar[tuple[str, ...]] = ()
+    """The files that a subclass checks by reading them as it is made."""
+
+    def __init__(self, path: Place, *kinds: str) -> None:
+        path = os.fspath(path)
+        self.snapshot = path.snapshot if isinstance(path, _LoadedPath) else Snapshot(path)
+        self.snapshot.check(skipped=self.READ_AT_ONCE)
+        self.path, self.record = self.snapshot.path, self.snapshot.record
+        """The content of `run.json`."""
+        found = self.record["kind"]
+        require(found in kinds, f"{self.path} was written by {found}. Name a folder written by {' or '.join(kinds)}.")
+        self.temporary: tempfile.TemporaryDirectory[str] | None = None
+        """Where no `out` was given, the folder lives only as long as this."""
+
+    def __fspath__(self) -> str:
+        path = _LoadedPath(self.path)
+        path.snapshot = self.snapshot
+        return path
+
+    @property
+    def report(self) -> Path:
+        return self.path / REPORT
+
+    def save(self, path: Place, *, overwrite: bool = False) -> None:
+        """Write the folder, as it was when loaded, to `path`, under the same rules as `--out`."""
+        with claim(Path(path), self.record["kind"], self.record["settings"], [], overwrite=overwrite) as workspace:
+            workspace.input_digests.clear()  # the copy brings its own
+            if not workspace.holds(self.record["fingerprint"]):
+                with workspace.publishing(self.record["fingerprint"]) as draft:
+                    self.snapshot.copy_to(draft)
+                    checked_snapshot(draft)
+
+    @property
+    def checksum(self) -> str:
+        """Differs between any two runs."""
+        return checksum(self.record)
+
+    def file(self, name: str) -> BytesIO:
+        """The checked content of one of the folder's files, as it was when loaded."""
+        return BytesIO(self.snapshot.read(name))
