@@ -6,6 +6,7 @@ import io
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
+from torch import nn
 
 import effselect
 
@@ -29,6 +30,53 @@ def make_batches(rows=8000, size=500):
 
 
 BATCHES = make_batches()
+
+
+class DeepAndWide(nn.Module):
+    """The item table serves two fields, and each vocabulary has a wide table too."""
+
+    def __init__(self):
+        super().__init__()
+        self.item, self.noise = nn.Embedding(ITEMS, 4, padding_idx=0), nn.Embedding(NOISE, 4)
+        self.wide_item, self.wide_noise = nn.Embedding(ITEMS, 1), nn.Embedding(NOISE, 1)
+        self.top = nn.Sequential(nn.Linear(12, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 1))
+        for table in (self.item, self.noise, self.wide_item, self.wide_noise):
+            table.weight.data *= 0.01
+
+    def forward(self, batch):
+        history = self.item(batch["history"])
+        history = history.sum(1) / (history.sum(2) != 0).sum(1, keepdim=True)  # a zero vector marks padding
+        deep = self.top(torch.cat([self.item(batch["item"]), self.noise(batch["noise"]), history], 1))
+        return deep + self.wide_item(batch["item"]) + self.wide_noise(batch["noise"])
+
+
+class Fused(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.top = nn.Embedding(NOISE + ITEMS, 4), nn.Linear(8, 1)
+        self.table.weight.data *= 0.01
+
+    def forward(self, batch):
+        return self.top(self.table(torch.stack([batch["noise"], NOISE + batch["item"]], 1)).flatten(1))
+
+
+class Bags(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.items = nn.EmbeddingBag(ITEMS, 4, mode="mean", padding_idx=0)
+        self.noise = nn.EmbeddingBag(NOISE, 4, mode="sum", include_last_offset=True)
+        self.top = nn.Linear(12, 1)
+        for table in (self.items, self.noise):
+            table.weight.data *= 0.01
+
+    def forward(self, batch):
+        rows = torch.arange(len(batch["item"]) + 1)
+        noise = self.noise(input=batch["noise"], offsets=rows, per_sample_weights=batch["item"] / 60)
+        return self.top(torch.cat([self.items(batch["item"], rows[:-1]), self.items(batch["history"]), noise], 1))
+
+
+def forward(model, batch):
+    return model(batch), batch["label"]
 
 
 def fit(model, forward, output="logit", epochs=4, optimiser=None):

@@ -3,58 +3,23 @@ import copy
 import numpy as np
 import pytest
 import torch
-from own_models import BATCHES, ITEMS, NOISE, check_scoring_and_shrinking, fit, predict, reloaded_whole
+from own_models import (
+    BATCHES,
+    ITEMS,
+    NOISE,
+    Bags,
+    DeepAndWide,
+    Fused,
+    check_scoring_and_shrinking,
+    fit,
+    forward,
+    predict,
+    reloaded_whole,
+)
 from torch import nn
 
 import effselect
 from effselect import DivergedError, InputError
-
-
-class DeepAndWide(nn.Module):
-    """The item table serves two fields, and each vocabulary has a wide table too."""
-
-    def __init__(self):
-        super().__init__()
-        self.item, self.noise = nn.Embedding(ITEMS, 4, padding_idx=0), nn.Embedding(NOISE, 4)
-        self.wide_item, self.wide_noise = nn.Embedding(ITEMS, 1), nn.Embedding(NOISE, 1)
-        self.top = nn.Sequential(nn.Linear(12, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 1))
-        for table in (self.item, self.noise, self.wide_item, self.wide_noise):
-            table.weight.data *= 0.01
-
-    def forward(self, batch):
-        history = self.item(batch["history"])
-        history = history.sum(1) / (history.sum(2) != 0).sum(1, keepdim=True)  # a zero vector marks padding
-        deep = self.top(torch.cat([self.item(batch["item"]), self.noise(batch["noise"]), history], 1))
-        return deep + self.wide_item(batch["item"]) + self.wide_noise(batch["noise"])
-
-
-class Fused(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.table, self.top = nn.Embedding(NOISE + ITEMS, 4), nn.Linear(8, 1)
-        self.table.weight.data *= 0.01
-
-    def forward(self, batch):
-        return self.top(self.table(torch.stack([batch["noise"], NOISE + batch["item"]], 1)).flatten(1))
-
-
-class Bags(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.items = nn.EmbeddingBag(ITEMS, 4, mode="mean", padding_idx=0)
-        self.noise = nn.EmbeddingBag(NOISE, 4, mode="sum", include_last_offset=True)
-        self.top = nn.Linear(12, 1)
-        for table in (self.items, self.noise):
-            table.weight.data *= 0.01
-
-    def forward(self, batch):
-        rows = torch.arange(len(batch["item"]) + 1)
-        noise = self.noise(input=batch["noise"], offsets=rows, per_sample_weights=batch["item"] / 60)
-        return self.top(torch.cat([self.items(batch["item"], rows[:-1]), self.items(batch["history"]), noise], 1))
-
-
-def forward(model, batch):
-    return model(batch), batch["label"]
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +70,7 @@ def test_deep_and_wide_tables_are_cut_together_and_padding_stays(model, scores):
     maps = effselect.id_maps(smaller)
     assert maps["item"].kept_ids.tolist() == maps["wide_item"].kept_ids.tolist() == list(range(20))
     assert maps["item"](torch.tensor([0, 7, 59])).tolist() == [0, 7, 20]
+    assert smaller.item.rows.padding_idx == 0
     assert (len(smaller.item.weight), len(smaller.noise.weight), smaller.item.padding_idx) == (21, 1, 0)
     assert effselect.table_bytes(smaller) == (21 + 1) * (5 * 4 + 4)
 
@@ -203,3 +169,17 @@ def test_hooks_cached_tensors_and_the_range_of_ids_survive_shrinking():
     assert (scores.vocabularies[0].field_starts, scores.vocabularies[0].column_fields) == ((0, NOISE + 1), (1, 0))
     smaller = effselect.shrink(model, scores, keep=NOISE + ITEMS - 1)
     assert torch.equal(predict(smaller, forward), predict(model, forward))
+
+
+def test_a_shrunk_table_keeps_the_interface_of_an_embedding():
+    table = nn.Embedding(NOISE + 1, 2, padding_idx=NOISE)
+    scores = effselect.score_model(
+        table, BATCHES, lambda table, batch: (table(batch["noise"]).sum(1), batch["label"]), method="effselect"
+    )
+    smaller = effselect.shrink(table, scores, keep=3)
+    assert isinstance(smaller, nn.Embedding)
+    assert (smaller.num_embeddings, smaller.padding_idx) == (NOISE + 1, NOISE)
+    smaller.weight = nn.Parameter(torch.ones(5, 2))
+    assert smaller(torch.arange(NOISE + 1)).eq(1).all()
+    smaller.reset_parameters()
+    assert smaller(torch.tensor([0, NOISE])).any(1).tolist() == [True, False]

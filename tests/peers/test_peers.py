@@ -1,16 +1,18 @@
 """Real models of other libraries. `make test-peers` runs these in an environment that has them."""
 
+import copy
 import json
 import socket
 import sys
 import types
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from own_models import HISTORY, ITEMS, NOISE, check_scoring_and_shrinking, fit
+from own_models import BATCHES, HISTORY, ITEMS, NOISE, check_scoring_and_shrinking, fit, predict
 from planted import QUICK, clicks, with_history
 
 import effselect
@@ -110,25 +112,84 @@ def test_fuxictr_layers(method, tmp_path):
     assert sorted(len(own.tables) for own in scores.vocabularies) == [2, 3]
 
 
-def test_torchrec(method, tmp_path):
+def torchrec_model(pooled=True):
     import torchrec
 
-    def build():
-        tables = [
-            torchrec.EmbeddingBagConfig(name=name, embedding_dim=4, num_embeddings=rows, feature_names=features)
-            for name, rows, features in (("products", ITEMS, ["item", "history"]), ("noises", NOISE, ["noise"]))
-        ]
-        return torch.nn.ModuleDict({"bags": torchrec.EmbeddingBagCollection(tables), "top": torch.nn.Linear(12, 1)})
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            config = torchrec.EmbeddingBagConfig if pooled else torchrec.EmbeddingConfig
+            tables = [
+                config(name=name, embedding_dim=4, num_embeddings=rows, feature_names=features)
+                for name, rows, features in (("products", ITEMS, ["item", "history"]), ("noises", NOISE, ["noise"]))
+            ]
+            self.bags = (torchrec.EmbeddingBagCollection if pooled else torchrec.EmbeddingCollection)(tables)
+            self.top = torch.nn.Linear(12 if pooled else 8, 1)
 
-    def forward(model, batch):
-        present, ones = batch["history"] > 0, torch.ones_like(batch["item"])
-        values = torch.cat([batch["item"], batch["history"][present], batch["noise"]])
-        ids = torchrec.KeyedJaggedTensor(
-            ["item", "history", "noise"], values, lengths=torch.cat([ones, present.sum(1), ones])
-        )
-        return model["top"](model["bags"](ids).values()), batch["label"]
+    class Pooled(Model):
+        def forward(self, ids: torchrec.KeyedJaggedTensor):
+            return self.top(self.bags(ids).values())
 
-    check_scoring_and_shrinking(build, forward, method, tmp_path)
+    class Unpooled(Model):
+        def forward(self, ids):
+            vectors = self.bags(ids)
+            return self.top(torch.cat([vectors["item"].values(), vectors["noise"].values()], 1))
+
+    return Pooled() if pooled else Unpooled()
+
+
+def torchrec_forward(model, batch):
+    import torchrec
+
+    present, ones = batch["history"] > 0, torch.ones_like(batch["item"])
+    values = torch.cat([batch["noise"], batch["item"], batch["history"][present]])
+    lengths = torch.cat([ones, ones, present.sum(1)])
+    return model(torchrec.KeyedJaggedTensor(["noise", "item", "history"], values, lengths=lengths)), batch["label"]
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_torchrec(pooled, method, tmp_path):
+    import torchrec.fx
+    from torchrec.inference.modules import quantize_inference_model
+
+    _, smaller = check_scoring_and_shrinking(lambda: torchrec_model(pooled), torchrec_forward, method, tmp_path)
+    name = f"bags.{'embedding_bags' if pooled else 'embeddings'}.noises"
+    assert smaller.get_submodule(name).num_embeddings == effselect.id_maps(smaller)[name].num_embeddings == NOISE
+    expected = predict(smaller, torchrec_forward)
+    quantised = quantize_inference_model(copy.deepcopy(smaller))
+    assert [name for name, _ in quantised.named_parameters()] == ["top.weight", "top.bias"]
+    torch.testing.assert_close(predict(quantised, torchrec_forward), expected, atol=0.05, rtol=0)
+    if pooled:
+        for model in (smaller, quantised):
+            traced = torch.jit.script(torchrec.fx.symbolic_trace(model))
+            torch.testing.assert_close(predict(traced, torchrec_forward), predict(model, torchrec_forward))
+        scripted = torch.jit.script(smaller.bags)
+        vectors = [torchrec_forward(bags, BATCHES[0])[0].values() for bags in (scripted, smaller.bags)]
+        assert torch.equal(*vectors)
+    with pytest.raises(effselect.InputError, match="already shrunk"):
+        effselect.score_model(smaller, BATCHES, torchrec_forward, method=method)
+    with pytest.raises(effselect.InputError, match="quantised"):
+        effselect.score_model(quantize_inference_model(torchrec_model(pooled)), BATCHES, torchrec_forward)
+
+
+def test_torchrec_in_the_first_stored_format(method):
+    stored = Path(__file__).parents[1] / "formats" / "shrunk"
+    loaded = effselect.load_shrunk(torchrec_model(), stored / "TorchRec.safetensors")
+    expected = json.loads((stored / "expected.json").read_text())
+    batch = {name: torch.tensor(values) for name, values in expected["batch"].items()}
+    torch.testing.assert_close(torchrec_forward(loaded, batch)[0].flatten(), torch.tensor(expected["TorchRec"]))
+
+
+def test_sharded_torchrec_is_refused(method, tmp_path):
+    from torchrec.distributed import DistributedModelParallel
+
+    torch.distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        sharded = DistributedModelParallel(torchrec_model(), device=torch.device("cpu"))
+        with pytest.raises(effselect.InputError, match="sharded"):
+            effselect.score_model(sharded, BATCHES, torchrec_forward, method=method)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_an_export_loads_in_fuxictr(method, tmp_path):

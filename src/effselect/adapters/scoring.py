@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from effselect import progress
-from effselect.adapters.rows import row_gains
-from effselect.adapters.survey import Survey, Vocabulary
-from effselect.adapters.tap import Call, Forward, Tap
+from effselect.adapters.embedding_hooks import Forward, HookedModel, LookUp, widened
+from effselect.adapters.row_gains import row_gains
+from effselect.adapters.table_usage import TableGroup, TableUsage
 from effselect.errors import DivergedError, look_up, require
 from effselect.models.click_model import mean_by_place, sum_by_place
 from effselect.scoring.featis import absolute_terms, path_points
@@ -33,14 +33,16 @@ NEARLY_ZERO = 1e-6
 class ModelScores:
     """`scores[name]` has a score for each row of the table of that name. Tables with one vocabulary share theirs."""
 
-    vocabularies: tuple[Vocabulary, ...]
+    vocabularies: tuple[TableGroup, ...]
     values: tuple[np.ndarray, ...]
     unscored: dict[str, str]
     """Tables that could not be scored, each with the reason. `shrink` leaves them whole."""
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
-        return {name: values for own, values in zip(self.vocabularies, self.values, strict=True) for name in own.tables}
+        return {
+            name: values for group, values in zip(self.vocabularies, self.values, strict=True) for name in group.tables
+        }
 
     def __getitem__(self, name: str) -> np.ndarray:
         return look_up(self.tables, name, "scored table")
@@ -62,7 +64,8 @@ def score_model(
 
     `forward(model, batch)` returns `(prediction, label)`, and must use the model that it is given: a copy.
     Predictions are logits, or probabilities with `output="probability"`. `gain` wants training batches,
-    and FeatIS (`effselect`, `effselect-zero`) validation batches.
+    and FeatIS (`effselect`, `effselect-zero`) validation batches. With several heads, as `[rows, heads]`,
+    a score is the mean of those that each head gives alone.
     """
     look_up(dict.fromkeys(METHODS), method, "method")
     options = ScoringOptions(method=method, points=points, rule=rule, absolute=absolute)
@@ -73,40 +76,39 @@ def score_model(
     # Shuffling loaders draw from PyTorch's global generator, which is the user's.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        tap = Tap(model, forward, output)
-        survey = Survey(tap, batches, keep_rows=method == "gain")
-        for name, reason in tap.unscored.items():
+        hooked = HookedModel(model, forward, output)
+        usage = TableUsage(hooked, batches, keep_rows=method == "gain")
+        for name, reason in hooked.unscored.items():
             logger.warning("The table %r was not scored: %s.", name, reason)
-        require(
-            bool(survey.vocabularies),
-            f"No table could be scored: {tap.unscored or 'the model has no nn.Embedding or nn.EmbeddingBag'}. "
-            "Give the original model, and a forward that calls the model that it is given.",
-        )
-        if output == "logit" and 0 <= survey.lowest_logit < survey.highest_logit <= 1:
+        if output == "logit" and 0 <= usage.lowest_logit < usage.highest_logit <= 1:
             require(
-                survey.labels.mean() > 0.5,
+                usage.labels.mean() > 0.5,
                 'All predictions lie from 0 to 1, as no logits for these labels would. Give output="probability".',
             )
             logger.warning('All predictions lie from 0 to 1. If they are probabilities, give output="probability".')
-        values = _gain(tap, survey, batches, seed) if method == "gain" else _featis(tap, survey, batches, options)
-    for vocabulary, own in zip(survey.vocabularies, values, strict=True):
-        if not np.isfinite(own).all():
+        if method == "gain":
+            by_head = [_gain(hooked, usage, batches, head, seed) for head in range(usage.labels.shape[1])]
+            values = [np.sum(heads, axis=0) for heads in zip(*by_head, strict=True)]
+        else:
+            values = _featis(hooked, usage, batches, options)
+    for vocabulary, total in zip(usage.vocabularies, values, strict=True):
+        if not np.isfinite(total).all():
             raise DivergedError(
                 f"Scores of {vocabulary.tables[0]!r} are not finite. Check the model's weights and predictions."
             )
-    return ModelScores(tuple(survey.vocabularies), tuple(own / len(survey.labels) for own in values), tap.unscored)
+    return ModelScores(tuple(usage.vocabularies), tuple(total / usage.labels.size for total in values), hooked.unscored)
 
 
 class _Starts:
     """For each field of each table, the vector that stands for knowing nothing."""
 
-    def __init__(self, tap: Tap, survey: Survey, weigh: str) -> None:
+    def __init__(self, hooked: HookedModel, usage: TableUsage, weigh: str) -> None:
         self._vectors, self._fields, self._is_value = {}, {}, {}
-        for vocabulary in survey.vocabularies:
+        for vocabulary in usage.vocabularies:
             fields, is_value = vocabulary.fields_of_ids(), vocabulary.value_mask()
             shares = is_value * {"zero": 0, "rows": 1, "traffic": vocabulary.traffic()}[weigh]
             for name in vocabulary.tables:
-                weight = tap.tables[name].weight.data
+                weight = widened(hooked.tables[name].weight.data)
                 on_device = partial(torch.as_tensor, device=weight.device)
                 self._vectors[name] = mean_by_place(weight, shares, fields, len(vocabulary.field_starts))
                 self._fields[name] = on_device(fields) if len(vocabulary.field_starts) > 1 else None
@@ -122,48 +124,49 @@ class _Starts:
         return vectors.sub(self.distances(table, ids, vectors), alpha=1 - max(point, NEARLY_ZERO))
 
 
-def _gradients(output: Tensor, calls: list[Call]) -> tuple[Tensor, ...]:
+def _gradients(output: Tensor, calls: list[LookUp]) -> tuple[Tensor, ...]:
     require(output.requires_grad, "The predictions have no gradient. Take torch.no_grad and detach out of forward.")
     return torch.autograd.grad(output, [call.vectors for call in calls], retain_graph=True, materialize_grads=True)
 
 
-def _featis(tap: Tap, survey: Survey, batches: Iterable[Any], options: ScoringOptions) -> list[np.ndarray]:
+def _featis(
+    hooked: HookedModel, usage: TableUsage, batches: Iterable[Any], options: ScoringOptions
+) -> list[np.ndarray]:
     starts, points = (
-        _Starts(tap, survey, "zero" if options.method == "effselect-zero" else "rows"),
+        _Starts(hooked, usage, "zero" if options.method == "effselect-zero" else "rows"),
         path_points(options),
     )
-    totals = [np.zeros(len(vocabulary.counts)) for vocabulary in survey.vocabularies]
-    with progress.task("Scoring values", survey.batches) as advance:
+    totals = [np.zeros(len(vocabulary.counts)) for vocabulary in usage.vocabularies]
+    with progress.task("Scoring values", usage.batches) as advance:
         for batch in batches:
             values: dict[str, tuple[np.ndarray, np.ndarray, Tensor]] = {}
             for point in points:
-                logits, labels, calls = tap.run(batch, partial(starts.moved, point))
-                gradients = _gradients(logits.dot(logits.detach().sigmoid() - labels), calls)
-                for table in dict.fromkeys(call.table for call in calls):
-                    own = [n for n, call in enumerate(calls) if call.table == table]
-                    if table not in values:
-                        distinct, inverse = torch.cat([calls[n].ids.reshape(-1) for n in own]).unique(
-                            return_inverse=True
-                        )
-                        steps = starts.distances(table, distinct, tap.tables[table].weight.data[distinct]) / len(points)
-                        values[table] = distinct.cpu().numpy(), inverse.cpu().numpy(), steps
-                    ids, places, steps = values[table]
-                    summed = sum_by_place(torch.cat([gradients[n] for n in own]), places, len(ids))
-                    totals[survey.vocabulary_of[table]][ids] += (
-                        absolute_terms(steps * summed, options).float().cpu().numpy()
-                    )
+                logits, labels, calls = hooked.run(batch, partial(starts.moved, point))
+                for head_logits, head_labels in zip(logits.T, labels.T, strict=True):
+                    gradients = _gradients(head_logits.dot(head_logits.detach().sigmoid() - head_labels), calls)
+                    for table in dict.fromkeys(call.table for call in calls):
+                        numbers = [n for n, call in enumerate(calls) if call.table == table]
+                        if table not in values:
+                            looked_up = torch.cat([calls[n].ids.reshape(-1) for n in numbers])
+                            distinct, inverse = looked_up.unique(return_inverse=True)
+                            steps = starts.distances(table, distinct, hooked.tables[table].weight.data[distinct])
+                            values[table] = distinct.cpu().numpy(), inverse.cpu().numpy(), steps / len(points)
+                        ids, places, steps = values[table]
+                        summed = sum_by_place(torch.cat([gradients[n] for n in numbers]), places, len(ids))
+                        totals[usage.vocabulary_of[table]][ids] += absolute_terms(steps * summed, options).cpu().numpy()
             advance(1)
     return totals
 
 
-def _gain(tap: Tap, survey: Survey, batches: Iterable[Any], seed: int) -> list[np.ndarray]:
+def _gain(hooked: HookedModel, usage: TableUsage, batches: Iterable[Any], head: int, seed: int) -> list[np.ndarray]:
     """What the rows say a value is worth, plus how much this model relies on it where the labels bear that out."""
-    starts = _Starts(tap, survey, "traffic")
+    starts = _Starts(hooked, usage, "traffic")
     # Per id: the sums of (y - p) d and of p (1 - p) d^2, as in `LossTerms`.
-    sums = [np.zeros((2, len(vocabulary.counts))) for vocabulary in survey.vocabularies]
-    with progress.task("Measuring each value's effect", survey.batches) as advance:
+    sums = [np.zeros((2, len(vocabulary.counts))) for vocabulary in usage.vocabularies]
+    with progress.task("Measuring each value's effect", usage.batches) as advance:
         for batch in batches:
-            logits, labels, calls = tap.run(batch)
+            logits, labels, calls = hooked.run(batch)
+            logits, labels = logits[:, head], labels[:, head]
             predicted = logits.detach().sigmoid()
             # Each row's factor goes in through the output, so that no look-up needs matching to its rows.
             for power, factors in ((1, labels - predicted), (2, (predicted * (1 - predicted)).sqrt())):
@@ -172,14 +175,16 @@ def _gain(tap: Tap, survey: Survey, batches: Iterable[Any], seed: int) -> list[n
                     ids = call.ids.reshape(-1)
                     changes = (gradient * starts.distances(call.table, ids, call.vectors.detach())).sum(1)
                     np.add.at(
-                        sums[survey.vocabulary_of[call.table]][power - 1],
+                        sums[usage.vocabulary_of[call.table]][power - 1],
                         ids.cpu().numpy(),
                         (changes**power).cpu().double().numpy(),
                     )
             advance(1)
+    device = next(iter(hooked.tables.values())).weight.device
+    gains = row_gains(usage, np.ascontiguousarray(usage.labels[:, head]), device, seed)
     totals = []
-    for vocabulary, (slope, claimed), own in zip(survey.vocabularies, sums, row_gains(survey, seed), strict=True):
+    for vocabulary, (slope, claimed), gain in zip(usage.vocabularies, sums, gains, strict=True):
         fields = vocabulary.fields_of_ids()
         trust = trusted_share(np.bincount(fields, slope), np.bincount(fields, claimed))[fields]
-        totals.append(own + trust * claimed / 2 * vocabulary.counts / (vocabulary.counts + HALF_CREDIT_COUNT))
+        totals.append(gain + trust * claimed / 2 * vocabulary.counts / (vocabulary.counts + HALF_CREDIT_COUNT))
     return totals

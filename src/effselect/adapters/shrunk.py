@@ -1,67 +1,92 @@
-"""Smaller tables that take the ids of the larger ones."""
+"""Modules that take the ids of a large table, and look them up in a small one.
+
+Each holds an `id_map`, from ids to row numbers, and `rows`, a module from row numbers to vectors.
+`rows` is of PyTorch's exact class, because quantisers replace no other.
+"""
 
 import copy
+from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
-from effselect.adapters.tap import Table
+from effselect.adapters.id_map import IdMap
+
+Table = nn.Embedding | nn.EmbeddingBag
 
 
-class IdMap(nn.Module):
-    """From old ids to rows: the kept ids in order, then one row per field for all its other ids."""
+class ShrunkTable(nn.Module):
+    """It has the original table's hooks and attributes. `num_embeddings` and `padding_idx` are of the original ids."""
 
-    kept_ids: Tensor
-    field_starts: Tensor
-    column_fields: Tensor
-
-    def __init__(self, kept_ids: Tensor, field_starts: Tensor, column_fields: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("kept_ids", kept_ids)
-        self.register_buffer("field_starts", field_starts)
-        self.register_buffer("column_fields", column_fields)
+    if TYPE_CHECKING:  # TorchScript refuses annotated submodules
+        id_map: IdMap
+        rows: Any
 
     @property
-    def rows(self) -> int:
-        return len(self.kept_ids) + len(self.field_starts)
+    def weight(self) -> Tensor:
+        # A quantised table's weight is a method.
+        weight: Tensor = self.rows.weight() if hasattr(self.rows, "_packed_params") else self.rows.weight
+        return weight
 
-    def forward(self, ids: Tensor) -> Tensor:
-        wanted = ids.to(self.kept_ids.dtype).contiguous()
-        if ids.dim() == 2 and 0 < len(self.column_fields) == ids.shape[1]:
-            # The column is surer than the id: where a field begins is known only from the ids that were seen.
-            field = self.column_fields.expand_as(ids)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            self.rows.weight = value
         else:
-            field = torch.searchsorted(self.field_starts, wanted, right=True).clamp_min(1) - 1
-        rows = len(self.kept_ids) + field
-        if len(self.kept_ids):
-            places = torch.searchsorted(self.kept_ids, wanted).clamp_max(len(self.kept_ids) - 1)
-            rows = torch.where(self.kept_ids[places] == wanted, places, rows)
-        return rows.to(ids.dtype)
+            super().__setattr__(name, value)
+
+    def reset_parameters(self) -> None:
+        self.rows.reset_parameters()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if f"{prefix}weight" in state_dict:  # the first stored format
+            state_dict[f"{prefix}rows.weight"] = state_dict.pop(f"{prefix}weight")
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
-class ShrunkEmbedding(nn.Embedding):
-    id_map: IdMap
-
+# They stay instances of PyTorch's classes, for models that tell their tables apart by `isinstance`.
+class ShrunkEmbedding(ShrunkTable, nn.Embedding):  # type: ignore[override]
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(self.id_map(input))
+        return self.rows(self.id_map(input))
 
 
-class ShrunkEmbeddingBag(nn.EmbeddingBag):
-    id_map: IdMap
-
+class ShrunkEmbeddingBag(ShrunkTable, nn.EmbeddingBag):  # type: ignore[override]
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
-        return super().forward(self.id_map(input), offsets, per_sample_weights)
+        return self.rows(self.id_map(input), offsets, per_sample_weights)
 
 
-Shrunk = ShrunkEmbedding | ShrunkEmbeddingBag
+class ShrunkCollection(nn.Module):
+    """The same for a library's module that holds several tables: `id_maps` in front of a smaller `collection`."""
+
+    if TYPE_CHECKING:
+        id_maps: nn.ModuleDict
+        collection: Any
+    tables_attribute: str
+    """Where the library keeps its tables by name."""
 
 
-def shrunk_like(table: Table, weight: nn.Parameter, id_map: IdMap) -> Shrunk:
-    """It keeps the table's hooks and attributes. `num_embeddings` stays the number of ids that it takes."""
-    smaller = copy.deepcopy(table, {id(table.weight): weight})
-    smaller.__class__ = ShrunkEmbeddingBag if isinstance(table, nn.EmbeddingBag) else ShrunkEmbedding
-    assert isinstance(smaller, Shrunk)
-    smaller.id_map = id_map
-    if table.padding_idx is not None:
-        smaller.padding_idx = int(id_map(torch.tensor([table.padding_idx], device=weight.device)))
-    return smaller
+def plain_rows(table: Table, weight: nn.Parameter, id_map: IdMap) -> Table:
+    """A table with the same settings around the smaller weight."""
+    padding = table.padding_idx
+    settings: dict[str, Any] = {
+        "padding_idx": None if padding is None else int(id_map(id_map.kept_ids.new_tensor([padding]))),
+        "scale_grad_by_freq": table.scale_grad_by_freq,
+        "sparse": table.sparse,
+        "_weight": weight,
+    }
+    rows: Table
+    if isinstance(table, nn.EmbeddingBag):
+        settings |= {"mode": table.mode, "include_last_offset": table.include_last_offset}
+        rows = nn.EmbeddingBag(id_map.rows, table.embedding_dim, **settings)
+    else:
+        rows = nn.Embedding(id_map.rows, table.embedding_dim, **settings)
+    rows.weight = weight
+    return rows.train(table.training)
+
+
+def shrunk_like(table: Table, rows: nn.Module, id_map: IdMap) -> ShrunkTable:
+    """The module that takes the table's place."""
+    shrunk: Any = copy.deepcopy(table, {id(table.weight): rows.weight})
+    del shrunk.weight
+    shrunk.__class__ = ShrunkEmbeddingBag if isinstance(table, nn.EmbeddingBag) else ShrunkEmbedding
+    shrunk.id_map, shrunk.rows = id_map, rows
+    assert isinstance(shrunk, ShrunkTable)
+    return shrunk

@@ -10,7 +10,8 @@ import numpy as np
 import xxhash
 
 from effselect import progress
-from effselect.adapters.tap import Call, Tap, padding_of
+from effselect.adapters.embedding_hooks import HookedModel, LookUp
+from effselect.adapters.tables import padding_of
 from effselect.errors import require
 
 Slot = tuple[str, int]
@@ -21,7 +22,7 @@ NO_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class TableGroup:
     """Tables that are given the same ids, such as a deep and a wide one. They are scored and cut together."""
 
     tables: tuple[str, ...]
@@ -45,7 +46,7 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
-class Column:
+class FieldIds:
     """One field's ids in all rows."""
 
     vocabulary: int
@@ -54,11 +55,13 @@ class Column:
     """How many ids each row has, unless that is always one."""
 
 
-class Survey:
-    def __init__(self, tap: Tap, batches: Iterable[Any], *, keep_rows: bool) -> None:
+class TableUsage:
+    """The labels as `[rows, heads]`, and the tables grouped by the ids that they are given."""
+
+    def __init__(self, hooked: HookedModel, batches: Iterable[Any], *, keep_rows: bool) -> None:
         """With `keep_rows`, `columns` gives the ids of every look-up that can be matched to the rows."""
-        self._tap, self._keep_rows = tap, keep_rows
-        self._padding = {name: padding_of(table) for name, table in tap.tables.items()}
+        self._hooked, self._keep_rows = hooked, keep_rows
+        self._padding = {name: padding_of(table) for name, table in hooked.tables.items()}
         self._counts: dict[Slot, np.ndarray] = {}
         self._digests: dict[Slot, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._ranges: dict[Slot, list[np.ndarray]] = defaultdict(list)
@@ -68,11 +71,16 @@ class Survey:
         with progress.task("Surveying the model"):
             for batch in batches:
                 if not labels:
-                    tap.find_other_uses(batch)
-                logits, own_labels, calls = tap.run(batch)
+                    hooked.find_other_uses(batch)
+                logits, batch_labels, calls = hooked.run(batch)
                 if not len(logits):
                     continue
-                labels.append(own_labels.cpu().numpy().astype(np.uint8))
+                labels.append(batch_labels.cpu().numpy().astype(np.uint8))
+                require(
+                    logits.shape[1] == labels[0].shape[1],
+                    f"forward gave {labels[0].shape[1]} heads for one batch and {logits.shape[1]} for another. "
+                    "If they are no heads, flatten the predictions and the labels.",
+                )
                 self.lowest_logit = min(self.lowest_logit, logits.min().item())
                 self.highest_logit = max(self.highest_logit, logits.max().item())
                 seen: Counter[str] = Counter()
@@ -81,9 +89,8 @@ class Survey:
                     seen[call.table] += 1
         require(bool(labels), "batches is empty.")
         self.batches, self.labels = len(labels), np.concatenate(labels)
-        for name in tap.tables.keys() - {table for table, _ in self._counts}:
-            tap.unscored[name] = "no batch looked it up"
-            del tap.tables[name]
+        used = {table for table, _ in self._counts}
+        hooked.set_aside([name for name in hooked.tables if name not in used], "no batch looked it up")
         # Look-ups with the same ids in every batch are one field.
         self._fields: dict[tuple[int, int], list[Slot]] = defaultdict(list)
         for slot, digest in self._digests.items():
@@ -91,7 +98,7 @@ class Survey:
         self.vocabularies = [self._vocabulary(tables) for tables in self._linked_tables()]
         self.vocabulary_of = {table: n for n, vocabulary in enumerate(self.vocabularies) for table in vocabulary.tables}
 
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[FieldIds]:
         columns = []
         for slot, *_ in self._fields.values():
             if len(self._rows[slot]) == self.batches:
@@ -99,15 +106,15 @@ class Survey:
                 ids, lengths = map(np.concatenate, zip(*self._rows[slot], strict=True))
                 width = int(lengths[0]) if (lengths == lengths[0]).all() else 0
                 if width == 1 or len(self._column_ranges(slot)) > 1:
-                    columns += [Column(number, own, None) for own in ids.reshape(-1, width).T]
+                    columns += [FieldIds(number, column, None) for column in ids.reshape(-1, width).T]
                 else:
-                    columns.append(Column(number, ids, lengths))
+                    columns.append(FieldIds(number, ids, lengths))
         return columns
 
-    def _note(self, slot: Slot, call: Call, rows: int) -> None:
+    def _note(self, slot: Slot, call: LookUp, rows: int) -> None:
         ids = call.ids.cpu().numpy().astype(np.int32)
         if slot not in self._counts:
-            self._counts[slot] = np.zeros(self._tap.tables[call.table].num_embeddings, np.int32)
+            self._counts[slot] = np.zeros(self._hooked.tables[call.table].num_embeddings, np.int32)
         np.add.at(self._counts[slot], ids.ravel(), np.int32(1))
         self._digests[slot].update(ids.tobytes())
         lengths = None
@@ -124,14 +131,14 @@ class Survey:
             self._rows[slot].append((ids.ravel(), lengths.astype(np.int32)))
 
     def _linked_tables(self) -> list[tuple[str, ...]]:
-        groups = {name: {name} for name in self._tap.tables}
+        groups = {name: {name} for name in self._hooked.tables}
         for slots in self._fields.values():
             for (first, _), (second, _) in combinations(slots, 2):
                 merged = groups[first] | groups[second]
                 groups |= dict.fromkeys(merged, merged)
         return list(dict.fromkeys(tuple(name for name in groups if name in group) for group in groups.values()))
 
-    def _vocabulary(self, tables: tuple[str, ...]) -> Vocabulary:
+    def _vocabulary(self, tables: tuple[str, ...]) -> TableGroup:
         slots = [slot for slot, *_ in self._fields.values() if slot[0] in tables]
         padding = {self._padding[name] for name in tables}
         ranges = np.concatenate([self._column_ranges(slot) for slot in slots])
@@ -145,10 +152,10 @@ class Survey:
         starts = starts[starts < NO_ID]
         is_one_look_up = len(slots) == 1 and 1 < len(ranges) == len(starts) + 1
         column_fields = tuple(ranges[:, 0].argsort().argsort().tolist()) if is_one_look_up else ()
-        return Vocabulary(
+        return TableGroup(
             tables,
             counts,
-            tuple(sorted(own for own in padding if own is not None)),
+            tuple(sorted(row for row in padding if row is not None)),
             (0, *starts.tolist()),
             column_fields,
         )
@@ -156,7 +163,7 @@ class Survey:
     def _column_ranges(self, slot: Slot) -> np.ndarray:
         """`[columns, 2]`: each one's lowest and highest id; one range for all, if they are not separate fields."""
         seen = self._ranges[slot]
-        if len({len(own) for own in seen}) == 1:
+        if len({len(batch) for batch in seen}) == 1:
             ranges = np.stack([np.min(seen, axis=0)[:, 0], np.max(seen, axis=0)[:, 1]], axis=1)
             lows, highs = ranges[ranges[:, 0].argsort()].T
             if (lows <= highs).all() and (lows[1:] > highs[:-1]).all():
@@ -164,8 +171,8 @@ class Survey:
         return np.array(
             [
                 [
-                    min((own[:, 0].min() for own in seen), default=NO_ID),
-                    max((own[:, 1].max() for own in seen), default=-1),
+                    min((batch[:, 0].min() for batch in seen), default=NO_ID),
+                    max((batch[:, 1].max() for batch in seen), default=-1),
                 ]
             ]
         )

@@ -1,9 +1,9 @@
 """A copy of a user's model whose embedding look-ups can be watched, moved and differentiated."""
 
-import copy
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,17 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from effselect.adapters.copying import copy_for_scoring
+from effselect.adapters.shrunk import Table
+from effselect.adapters.tables import all_tables, plain_tables, require_gradients, require_unsharded
 from effselect.errors import look_up, require
-from effselect.models.layers import Dense
 
-Table = nn.Embedding | nn.EmbeddingBag
 Forward = Callable[[Any, Any], tuple[Tensor, Tensor]]
 # Probabilities this close to 0 or 1 have no gradient left.
 SMALLEST_PROBABILITY = 1e-7
 
 
 @dataclass(frozen=True)
-class Call:
+class LookUp:
     """One look-up in one forward pass."""
 
     table: str
@@ -32,85 +33,58 @@ class Call:
     offsets: Tensor | None
     """For flat bags, where each begins, and where the last ends."""
     vectors: Tensor
-    """`[ids, dim]`, before any pooling: the leaf that gradients are taken for."""
+    """`[ids, dim]`, before any pooling and in at least fp32: the leaf that gradients are taken for."""
 
 
-def tables_of(model: nn.Module) -> dict[str, list[Table]]:
-    """The modules around each weight, by the first one's name."""
-    by_weight: dict[int, tuple[str, list[Table]]] = {}
-    for name, module in model.named_modules():
-        if isinstance(module, Table):
-            by_weight.setdefault(id(module.weight), (name, []))[1].append(module)
-    return dict(by_weight.values())
+def widened(values: Tensor) -> Tensor:
+    """In at least fp32: a sum in half precision soon stops growing."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
-def padding_of(table: Table) -> int | None:
-    """Models also mark padding by nothing but a first row of zeros."""
-    if table.padding_idx is None and not table.weight[0].any() and table.weight[1:2].any():
-        return 0
-    return table.padding_idx
+class HookedModel:
+    """Runs the user's `forward` on a copy of the model, and records each look-up in the `tables` that can be scored."""
 
-
-def copy_without_optimiser_state(model: nn.Module, replaced: dict[int, Any]) -> nn.Module:
-    """A deep copy in which every reference to an object in `replaced`, by id, is to its replacement.
-
-    Libraries hold their tables in caches, lists of regularised weights and optimisers, besides the modules.
-    """
-    for module in model.modules():
-        for attribute in vars(module).values():
-            if isinstance(attribute, torch.optim.Optimizer):
-                replaced[id(attribute.state)] = defaultdict(dict)
-            elif isinstance(attribute, Tensor) and not attribute.is_leaf:  # such as a cached loss
-                replaced[id(attribute)] = attribute.detach().clone()
-    return copy.deepcopy(model, replaced)
-
-
-class Tap:
     def __init__(self, model: nn.Module, forward: Forward, output: str) -> None:
         self._forward = forward
         self._gives_probabilities = look_up({"logit": False, "probability": True}, output, "output")
+        require_unsharded(model)
+        require_gradients(model)
+        tables, self.unscored = plain_tables(model)
+        self._require_any(tables)
         # The tables are only read, so the copy shares their memory.
-        shared = {
-            id(own[0].weight): nn.Parameter(own[0].weight.data)
-            for own in tables_of(model).values()
-            if own[0].max_norm is None
-        }
-        self.model = copy_without_optimiser_state(model, dict(shared)).eval().requires_grad_(False)
+        self.model = copy_for_scoring(model, [modules[0].weight for modules in tables.values()])
         self.tables: dict[str, Table] = {}
-        self.unscored: dict[str, str] = {}
-        """Why, by name."""
-        self._calls: list[Call] = []
+        self._calls: list[LookUp] = []
         self._move: Callable[[str, Tensor, Tensor], Tensor] | None = None
-        for name, modules in tables_of(self.model).items():
-            if any(type(own).forward not in (nn.Embedding.forward, nn.EmbeddingBag.forward) for own in modules):
-                self.unscored[name] = f"{type(modules[0]).__name__} has a forward of its own"
-            elif any(own.max_norm is not None for own in modules):
-                self.unscored[name] = "it has a max_norm"
-            else:
-                self.tables[name] = modules[0]
-                for own in modules:
-                    vars(own)["forward"] = partial(self._look_up, name, own)
-        for module in self.model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = Dense
+        for name, modules in plain_tables(self.model)[0].items():
+            self.tables[name] = modules[0]
+            for module in modules:
+                vars(module)["forward"] = partial(self._look_up, name, module, module.weight.data)
+
+    def set_aside(self, names: Iterable[str], reason: str) -> None:
+        """Move these tables to `unscored`."""
+        for name in names:
+            self.unscored[name] = reason
+            del self.tables[name]
+        self._require_any(self.tables)
 
     def run(
         self, batch: Any, move: Callable[[str, Tensor, Tensor], Tensor] | None = None
-    ) -> tuple[Tensor, Tensor, list[Call]]:
-        """Logits, labels and the look-ups made. `move(table, ids, vectors)` gives the vectors to use instead."""
+    ) -> tuple[Tensor, Tensor, list[LookUp]]:
+        """Logits and labels as `[rows, heads]`, and the look-ups made.
+
+        `move(table, ids, vectors)` gives the vectors to use instead.
+        """
         self._calls, self._move = [], move
-        result = self._forward(self.model, batch)
+        # A compiled graph would hide the look-ups. There is none unless dynamo, a slow import, is loaded.
+        with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
+            result = self._forward(self.model, batch)
         require(
             isinstance(result, tuple | list) and len(result) == 2,
             "forward(model, batch) must return (prediction, label).",
         )
         require(isinstance(result[0], Tensor), "forward must return its prediction as a tensor, with its gradient.")
-        prediction = result[0].reshape(-1).float()
-        labels = torch.as_tensor(result[1], device=prediction.device).detach().reshape(-1).float()
-        require(
-            len(prediction) == len(labels),
-            f"forward gave {len(prediction)} predictions for {len(labels)} labels; give one of each per row.",
-        )
+        prediction, labels = _by_head(result[0], torch.as_tensor(result[1], device=result[0].device).detach())
         require(
             bool(((labels == 0) | (labels == 1)).all()),
             "forward gave labels other than 0 and 1. Turn them into two classes.",
@@ -128,48 +102,71 @@ class Tap:
         with _Uses() as uses:
             self.run(batch)
         names = {id(weights): name for name, weights in self.model.named_parameters()}
-        for name, table in list(self.tables.items()):
-            if id(table.weight) in uses.read:
-                self.unscored[name] = "its weight is also used directly"
-                del self.tables[name]
-        known = {id(own[0].weight) for own in tables_of(self.model).values()}
+        known = {id(weights) for _, table in all_tables(self.model) for weights in table.parameters()}
         for weights in uses.looked_up - known:
             if weights in names:
                 self.unscored[names[weights]] = "it is a bare parameter, and no nn.Embedding"
+        read = [name for name, table in self.tables.items() if id(table.weight) in uses.read]
+        self.set_aside(read, "its weight is also used directly")
+
+    def _require_any(self, tables: Mapping[str, object]) -> None:
+        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in self.unscored.items())
+        require(
+            bool(tables),
+            f"No table could be scored ({reasons or 'the model has no nn.Embedding or nn.EmbeddingBag'}). "
+            "Give the original model, and a forward that calls the model that it is given.",
+        )
 
     def _look_up(
         self,
         name: str,
         table: Table,
+        weight: Tensor,
         input: Tensor,
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
-        """The parameters are named as in the modules' own forward."""
+        """The last three parameters are named as in the modules' own forward."""
         ids = input.reshape(-1)
-        vectors = table.weight.data.index_select(0, ids)
+        vectors = widened(weight.index_select(0, ids))
         if self._move and name in self.tables:
             vectors = self._move(name, ids, vectors)
         vectors.requires_grad_()
         if isinstance(table, nn.Embedding):
-            self._calls.append(Call(name, input, None, vectors))
-            return vectors.view(*input.shape, table.embedding_dim).clone()  # models may write to it in place
+            self._calls.append(LookUp(name, input, None, vectors))
+            return vectors.view(*input.shape, table.embedding_dim).to(
+                weight.dtype, copy=True
+            )  # models may write to it in place
         bounds = (
             offsets if offsets is None or table.include_last_offset else functional.pad(offsets, (0, 1), value=len(ids))
         )
-        self._calls.append(Call(name, input, bounds if input.dim() == 1 else None, vectors))
+        self._calls.append(LookUp(name, input, bounds if input.dim() == 1 else None, vectors))
         places = torch.arange(len(ids), device=ids.device).view_as(input)
         if table.padding_idx is not None:
             places = places.masked_fill(input == table.padding_idx, len(ids))
         return functional.embedding_bag(
             places,
-            functional.pad(vectors, (0, 0, 0, 1)),
+            functional.pad(vectors.to(weight.dtype), (0, 0, 0, 1)),
             None if offsets is None else offsets.long(),
             mode=table.mode,
             per_sample_weights=per_sample_weights,
             include_last_offset=table.include_last_offset,
             padding_idx=len(ids),
         )
+
+
+def _by_head(prediction: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Both as fp32 `[rows, heads]`."""
+    flatter, shaped = sorted((prediction, labels), key=Tensor.dim)
+    is_flat = flatter.squeeze().dim() <= 1
+    require(
+        prediction.numel() == labels.numel() and (is_flat or len(prediction) == len(labels)),
+        f"forward gave predictions of shape {list(prediction.shape)} for labels of shape {list(labels.shape)}; "
+        "give one of each per row, or both as [rows, heads].",
+    )
+    is_one_head = shaped.dim() < 2 or (flatter.dim() < 2 and len(shaped) == 1)
+    heads = 1 if is_one_head else shaped.shape[1:].numel()
+    return prediction.reshape(-1, heads).float(), labels.reshape(-1, heads).float()
 
 
 class _Uses(TorchFunctionMode):
@@ -179,13 +176,17 @@ class _Uses(TorchFunctionMode):
         super().__init__()
         self.read: set[int] = set()
         self.looked_up: set[int] = set()
+        self._owners: dict[Tensor, Tensor] = {}
+        """For each `.data` that was taken, whose it is."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        given = {id(tensor) for tensor in _tensors([*args, *(kwargs or {}).values()])}
-        is_data_of_a_table = getattr(function, "__self__", None) is torch._C.TensorBase.data
+        given = {id(self._owners.get(tensor, tensor)) for tensor in _tensors([*args, *(kwargs or {}).values()])}
+        if getattr(function, "__self__", None) is torch._C.TensorBase.data and result is not None:
+            self._owners[result] = args[0]
+            return result
         copies_only_the_form = re.fullmatch(r"new_\w+|\w+_like|to|type_as", getattr(function, "__name__", ""))
-        if isinstance(result, Tensor) and not is_data_of_a_table and not copies_only_the_form:
+        if isinstance(result, Tensor) and not copies_only_the_form:
             self.read |= given
         is_indexing = getattr(function, "__name__", "") in ("__getitem__", "index_select") and len(given) > 1
         if is_indexing or function in (functional.embedding, functional.embedding_bag):
