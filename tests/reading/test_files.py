@@ -81,7 +81,7 @@ def test_rows_of_many_windows_equal_those_of_pythons_csv_module(rows, separator,
         "packed.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
         "trailing.csv": CLEAN.replace("\n", ",\n"),
         "trailing-in-rows.csv": LINES[0] + "".join(LINES[1:]).replace("\n", ",\n"),
-        "blank-rows.csv": "\n" + "".join(LINES[:50]) + "\n,,,\n  \n" + "".join(LINES[50:]) + "\n\n",
+        "blank-rows.csv": "\n" + "".join(LINES[:50]) + "\n,\n  \n" + "".join(LINES[50:]) + "\n\n",
         "titles.csv": "Clicks, by click date\nExported on Monday,,,\n\n" + CLEAN,
         "no-last-break.csv": CLEAN[:-1],
     }.items(),
@@ -94,6 +94,10 @@ def test_a_file_as_users_save_it_reads_as_the_clean_one(name, data, file):
         [row for shard in encoder_of(clean).encode(each) for row in shard.ids.tolist()] for each in (path, file(CLEAN))
     ]
     assert ids[0] == ids[1]
+
+
+def test_a_row_of_empty_cells_is_not_trained_on(file):
+    assert content(read(file(CLEAN + ",,,\n", "spreadsheet.csv"))) == content(read(file(CLEAN)))
 
 
 def test_many_files_are_one_table(file, tmp_path):

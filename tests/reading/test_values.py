@@ -153,7 +153,7 @@ def test_a_nul_inside_a_value_is_text(file):
 
 
 def test_a_fraction_that_first_appears_late_still_makes_the_column_numeric(monkeypatch):
-    monkeypatch.setattr("effselect.reading.tables.CHUNK_CELLS", 320)
+    monkeypatch.setattr("effselect.reading.chunks.CHUNK_CELLS", 320)
     dataset = read(pl.DataFrame(table(price=["1", "2"] * 40 + ["2.5"] * 40)))
     assert schema_of(dataset).fields[0].transform == "bins"
 

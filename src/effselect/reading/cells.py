@@ -21,6 +21,12 @@ Place = Callable[[int], str]
 _EXACT_BELOW = {2: 2.0**11, 4: 2.0**24, 8: 2.0**53}
 """By a float's size in bytes, the first whole number that may be a rounded neighbour."""
 _FLOAT_BYTES = {pl.Float16: 2, pl.Float32: 4, pl.Float64: 8}
+UUID_BYTES = 16
+BEYOND_POLARS = re.compile(
+    r"\b(decimal256\(|(dense|sparse)_union<|run_end_encoded<|\w*list_view<|\w+_interval(?![\w:]))"
+)
+"""Finds the Arrow types that Polars cannot take, in a type's name."""
+_NO_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\udc80-\udcff]")
 _LISTS = (list, tuple, np.ndarray, pl.Series)
 _PLAIN = (int, np.integer, decimal.Decimal, uuid.UUID, datetime.date, datetime.time)
 
@@ -46,14 +52,14 @@ def typed_columns(cells: Mapping[str, pl.Series | list[Any]], place: Place) -> d
 
 def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _Facts]:
     series = series.alias("cells")  # Polars would take a name such as * or ^a$ for a pattern
-    lengths, inexact = None, None
+    dtype, lengths, inexact = series.dtype, None, None
     if isinstance(series.dtype, pl.Array):
         series = series.arr.to_list()
     if isinstance(series.dtype, pl.List):
         lengths = series.list.len().fill_null(0).to_numpy().astype(np.int64)
         series = series.filter(pl.Series(lengths > 0)).explode()
-    if series.dtype.is_nested():
-        raise _unusable(place(0), name, f"cells of the type {series.dtype}")
+    if series.dtype.is_nested() or series.dtype.is_extension():
+        raise unusable(place(0), name, f"cells of the type {dtype}")
     if from_floats := series.dtype.is_float():
         series = series.fill_nan(None)
         limit = _EXACT_BELOW[_FLOAT_BYTES[series.dtype.base_type()]]  # type: ignore[index]
@@ -62,6 +68,8 @@ def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _Fa
         series = series.replace(0.0, 0.0)  # also meets -0.0
     elif from_floats := series.dtype.is_decimal():
         series = series.cast(pl.String).str.replace(r"(\.\d+?)0+$", "$1")
+    elif series.dtype == pl.Binary and _holds_uuids(series):
+        series = series.bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
     elif isinstance(series.dtype, pl.Duration):
         series = series.dt.total_seconds(fractional=True)
     elif isinstance(series.dtype, pl.Datetime):
@@ -69,7 +77,16 @@ def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _Fa
     try:
         return series.cast(pl.String), _Facts(len(series), lengths, from_floats, inexact)
     except pl.exceptions.PolarsError:
-        raise _unusable(place(0), name, f"{series.dtype} cells that are not UTF-8 text") from None
+        raise unusable(place(0), name, f"{series.dtype} cells that are not UTF-8 text") from None
+
+
+def _holds_uuids(binary: pl.Series) -> bool:
+    """Polars gives a UUID column as plain bytes, like text that was stored without its type."""
+    return (binary.bin.size() == UUID_BYTES).all() and any(map(_is_uuid, binary.drop_nulls()))
+
+
+def _is_uuid(cell: bytes) -> bool:
+    return len(cell) == UUID_BYTES and _NO_TEXT.search(cell.decode(errors="surrogateescape")) is not None
 
 
 def pandas_cells(series: Any) -> pl.Series | list[Any]:
@@ -79,7 +96,7 @@ def pandas_cells(series: Any) -> pl.Series | list[Any]:
     if dtype.name == "category":
         plain = dtype.categories.dtype
     if getattr(dtype, "storage", None) == "pyarrow":
-        return pl.Series(series.rename("cells"))
+        return series.tolist() if BEYOND_POLARS.search(str(dtype)) else pl.Series(series.rename("cells"))
     if not isinstance(plain, np.dtype) or plain.kind not in "biuf":
         return series.tolist()
     present = series.notna().to_numpy()
@@ -106,9 +123,9 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
                     from_floats |= cell == cell
                     if inexact is None and _EXACT_BELOW[getattr(cell, "itemsize", 8)] <= abs(float(cell)) < np.inf:
                         inexact = position
-                if (text := _text(cell)) is None:
+                if (text := cell_text(cell)) is None:
                     row = position if lengths is None else lengths.cumsum().searchsorted(position, "right")
-                    raise _unusable(place(int(row)), name, f"a cell of the type {type(cell).__name__}")
+                    raise unusable(place(int(row)), name, f"a cell of the type {type(cell).__name__}")
                 strings.append(text)
         facts[name] = _Facts(len(strings) - start, lengths, bool(from_floats), inexact)
     try:
@@ -131,9 +148,10 @@ def _cut(texts: Texts, facts: Mapping[str, _Facts], place: Place) -> dict[str, C
     return columns
 
 
-def _text(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
+    """None for a type that has no text."""
     if isinstance(cell, enum.Enum):
-        return _text(cell.value)
+        return cell_text(cell.value)
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bool | np.bool_):
@@ -152,11 +170,11 @@ def _text(cell: Any) -> str | None:
     if isinstance(cell, datetime.timedelta):
         return str(cell.total_seconds())
     if isinstance(cell, np.datetime64 | np.timedelta64):
-        return _text(cell.astype(f"{cell.dtype.char}8[us]").item())
+        return cell_text(cell.astype(f"{cell.dtype.char}8[us]").item())
     if isinstance(cell, bytes):
-        return cell.decode(errors="surrogateescape")
+        return str(uuid.UUID(bytes=cell)) if _is_uuid(cell) else cell.decode(errors="surrogateescape")
     return None
 
 
-def _unusable(place: str, name: str, what: str) -> InputError:
+def unusable(place: str, name: str, what: str) -> InputError:
     return InputError(f"{place}: column {name!r} holds {what}. Convert it to text, or name it in --ignore.")

@@ -1,17 +1,25 @@
 """What every kind of input becomes: named columns, read as runs of rows of text."""
 
+import copy
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from effselect.errors import InputError, require, suggest
 from effselect.reading.limits import MAX_COLUMNS
 from effselect.reading.texts import Texts
+
+CHUNK_CELLS = 1 << 21
+# RecBole's types, as in `item:token`, and the role that each states.
+_ROLES = {"token": "ids", "float": "numeric", "token_seq": "list", "float_seq": "list"}
+_TYPED_NAME = re.compile(rf"(.*\S)\s*:\s*({'|'.join(_ROLES)})")
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)*")
 
 
 @dataclass(slots=True)
@@ -68,6 +76,17 @@ class Source(Protocol):
         ...
 
 
+@runtime_checkable
+class Divisible(Protocol):
+    def part(self, start: float, end: float) -> Source | None:
+        """The rows between two shares of the file. None, for all shares alike, where it cannot be cut."""
+        ...
+
+
+def part_of(source: Source, start: float, end: float) -> Source | None:
+    return source.part(start, end) if isinstance(source, Divisible) else None
+
+
 class Header:
     """A source's column names, found regardless of case and of the space around them."""
 
@@ -81,10 +100,37 @@ class Header:
         self.source, self._hint, self._all = source, hint, [name.strip() for name in names]
         self._positions = {name: position for position, name in enumerate(self._all) if name}
         self.names = tuple(self._positions)
+        """The columns on offer. Others, such as pandas' index, are found only when asked for by name."""
+        self.vectors: set[str] = set()
+        """The columns that the source itself states to hold vectors of numbers."""
         if len(self.names) < len(self._all) - self._all.count(""):
             twice = next(name for name, count in Counter(self._all).items() if name and count > 1)
             first, second, *_ = (n for n, name in enumerate(self._all, 1) if name == twice)
             raise InputError(f"{source}: columns {first} and {second} are both named {twice!r}. Rename one.")
+
+    @classmethod
+    def of_columns(cls, source: str, names: Sequence[str], hint: str = "") -> Self:
+        """For a user's file or table: RecBole's types are taken off the names, and pandas' index is unlisted."""
+        names, types = [name.strip() for name in names], {}
+        if typed := [
+            (n, match) for n, name in enumerate(names) if ":" in name if (match := _TYPED_NAME.fullmatch(name))
+        ]:
+            counts = Counter(map(untyped, names))
+            for position, match in typed:
+                names[position] = match[1] if counts[match[1]] == 1 else match[0]
+                types[names[position]] = match[2]
+        header = cls(source, names, hint, {name: _ROLES[kind] for name, kind in types.items()})
+        header.names = tuple(name for name in header.names if not _PANDAS_INDEX.fullmatch(name))
+        header.vectors = {name for name, kind in types.items() if kind == "float_seq"}
+        return header
+
+    def extended(self, names: Sequence[str], unlisted: Collection[str]) -> Self:
+        """With further columns at the end."""
+        header = copy.copy(self)
+        header._all = [*self._all, *names]
+        header._positions = self._positions | {name: n for n, name in enumerate(names, len(self._all))}
+        header.names = (*self.names, *(name for name in names if name not in unlisted))
+        return header
 
     def match(self, name: str) -> str | None:
         """The header's own spelling of a name, if exactly one column can be meant."""
@@ -92,7 +138,9 @@ class Header:
             return name
         if name.strip() in self._positions:
             return name.strip()
-        alike = [own for own in self.names if folded(own) == folded(name)]
+        alike = [column for column in self._positions if folded(column) == folded(name)]
+        if not alike and untyped(name) != name:
+            return self.match(untyped(name))
         return alike[0] if len(alike) == 1 else None
 
     def find(self, name: str, purpose: str = "") -> str:
@@ -119,6 +167,20 @@ def require_few_columns(source: str, count: int) -> None:
 
 def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def untyped(name: str) -> str:
+    """`item` for RecBole's `item:token`."""
+    return match[1] if (match := _TYPED_NAME.fullmatch(name.strip())) else name
+
+
+def chunk_rows(names: Sequence[str]) -> int:
+    """How many of a table's rows to take at a time."""
+    return max(1, CHUNK_CELLS // max(32, len(names)))
+
+
+def row_place(source: str, start: int, row: int) -> str:
+    return f"{source}, row {start + row + 1}"
 
 
 def shortened(text: str) -> str:

@@ -9,37 +9,37 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple, Self
 
-import clevercsv
 import numpy as np
 
 from effselect.errors import InputError, require
-from effselect.reading.chunks import Chunk, Column, Header, folded, require_few_columns
-from effselect.reading.limits import LONG_CELL, MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_LINES
+from effselect.reading.chunks import Chunk, Column, Header, require_few_columns
+from effselect.reading.header_line import first_full_line, line_with_names, sniff_separator
+from effselect.reading.limits import FORMATS, LONG_CELL, MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_LINES
+from effselect.reading.stray_quotes import enclosed_rows
+from effselect.reading.structs import Nesting
 from effselect.reading.text_blocks import DECOMPRESSORS, UndecodableError, line_start, text_blocks
 from effselect.reading.texts import Texts, buffer_of
 from effselect.reading.tokenizer import OPEN_QUOTE, TEXT_AFTER_QUOTE, Rows, Tokenizer
 
 logger = logging.getLogger(__name__)
 
-SEPARATORS = ",\t;|"
 # These can be decoded from any line on.
 STATELESS_ENCODINGS = ("utf-8", "ascii", "iso8859", "cp125")
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 20
-SAMPLE_LINES, SAMPLE_CHARACTERS = 20, 8192
 QUOTE_FAULTS = {
     OPEN_QUOTE: "a quote is opened and never closed. The file is cut off, or the quote is a stray one.",
-    TEXT_AFTER_QUOTE: 'a quoted cell goes on after its closing quote. Inside quotes, write a quote as "".',
+    TEXT_AFTER_QUOTE: "a quoted cell goes on after its closing quote.",
 }
+QUOTING_ADVICE = 'Give --quoting none if quotes are plain text, or --quoting backslash if they are written as \\".'
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
 @dataclass(frozen=True)
 class TextFormat:
-    """What is known of a text file before it is opened."""
+    """What is known of a file or table before it is opened."""
 
     encoding: str
     separator: str | None = None
@@ -49,6 +49,14 @@ class TextFormat:
     headerless: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """For a file without a header, its names by its number of columns."""
     quoting: str | None = None
+    ignored: Sequence[str] = ()
+    """The columns in `--ignore`."""
+    training: bool = True
+    """Whether every row must have a label."""
+
+    @property
+    def nesting(self) -> Nesting:
+        return Nesting(self.expected, self.ignored)
 
 
 class _Piece(NamedTuple):
@@ -57,6 +65,8 @@ class _Piece(NamedTuple):
     line: int
     progress: float
     ends_in_line_break: bool
+    text: tuple[bytes, bytes]
+    """What `data` was made of, with its quotes as they were."""
 
 
 class DelimitedFile:
@@ -64,25 +74,27 @@ class DelimitedFile:
 
     def __init__(self, path: Path, form: TextFormat) -> None:
         self._path, self._encoding, self._noted = path, form.encoding, False
+        self._quoting = form.quoting
         self._span: tuple[int, int] | None = None
         lines = self._first_lines()
-        start = _line_with_names(lines, form)
+        start = line_with_names(lines, form.expected, form.separator)
         self._has_header = start is not None or not form.headerless
         if start is None:
-            start = _first_full_line(lines, form) if self._has_header else 0
+            start = first_full_line(lines, form.separator) if self._has_header else 0
         require(
             "\0" not in lines[start],
             f"{path}, line {start + 1}: NUL bytes stand where the first row belongs. If this is UTF-16 text, give "
-            "--encoding utf-16-le; otherwise save it as CSV or Parquet.",
+            f"--encoding utf-16-le. {FORMATS}",
         )
         self._titles, self._head = lines[:start], "".join(lines[: start + 1])
-        self._separator = form.separator or _sniff(lines[start:])
+        self._separator = form.separator or sniff_separator(lines[start:])
         names = self._names(form)
-        hint = " If its columns were not told apart, name --separator." if len(names) < 2 else ""
-        self.header = Header(str(path), names, hint)
+        hint = f" If its columns were not told apart, name --separator. {FORMATS}" if len(names) < 2 else ""
+        self.header = Header.of_columns(str(path), names, hint)
         self._named = len(names)
         self._unnamed = [n for n, name in enumerate(names, 1) if self._has_header and not name.strip()]
-        self._labelled = form.label is not None and self.header.match(form.label) is not None
+        label = self.header.match(form.label) if form.label and form.training else None
+        self._label_position = self.header.positions([label])[0] if label else None
 
     def part(self, start: float, end: float) -> Self | None:
         """Cut at line breaks. One inside quotes leaves the earlier part with an open quote, which is refused."""
@@ -105,8 +117,10 @@ class DelimitedFile:
         skip, width, total, blank = int(self._has_header), 0, 0, 0
         for piece in self._pieces(BLOCK_BYTES):
             rows = piece.rows
-            # Without a label, a full row of empty cells is a row of missing values, and wants its prediction.
-            empty = (rows.filled == 0) & (self._labelled | (rows.cells < self._named))
+            if self._quoting is None and rows.end_line > len(rows.cells):
+                self._refuse_stray_quotes(piece)
+            # Where no label is needed, a full row of empty cells is a row of missing values, and wants its prediction.
+            empty = (rows.filled == 0) & ((self._label_position is not None) | (rows.cells < self._named))
             kept = skip + np.flatnonzero(~empty[skip:])
             blank, skip = blank + int(empty[skip:].sum()), 0
             if not len(kept):
@@ -117,7 +131,8 @@ class DelimitedFile:
             width = width or max(self._named, int(np.bincount(cells[:100]).argmax()))
             if len(wrong := np.flatnonzero(((cells != width) & (filled > 0)) | (filled > self._named))):
                 found = cells[wrong[0]]
-                raise self._ragged(place(wrong[0]), found, self._named if found == width else width)
+                advice = f" {QUOTING_ADVICE}" if any(b'"' in text for text in piece.text) else ""
+                raise self._ragged(place(wrong[0]), found, self._named if found == width else width, advice)
             spans = rows.columns(kept, positions)
             columns = {name: Column(Texts(piece.data, own)) for name, own in zip(names, spans, strict=True)}
             total += len(kept)
@@ -145,7 +160,7 @@ class DelimitedFile:
 
     def _pieces(self, block_bytes: int) -> Iterator[_Piece]:
         """Runs of whole rows, from the header on."""
-        tokenizer, unfinished, closed = Tokenizer(self._separator), b"", True
+        tokenizer, unfinished, closed = Tokenizer(self._separator, self._quoting), b"", True
         line, titles = 1 + len(self._titles), sum(map(len, self._titles))
         try:
             for text, final, progress in text_blocks(self._path, self._encoding, block_bytes, self._span):
@@ -155,36 +170,44 @@ class DelimitedFile:
                 rows = tokenizer.rows(data, final)
                 self._check(rows, line)
                 if len(rows.cells):
-                    yield _Piece(data, rows, line, progress, closed)
+                    yield _Piece(data, rows, line, progress, closed, (unfinished, block))
                 unfinished = unfinished[rows.end :] + block[max(0, rows.end - len(unfinished)) :]
                 line += rows.end_line
                 require(
                     len(unfinished) <= MAX_ROW_BYTES,
                     f"{self._path}, line {line}: the row is longer than the limit of {MAX_ROW_BYTES:,} "
-                    "bytes. Look for a quote that is never closed.",
+                    f"bytes. Look for a quote that is never closed. {QUOTING_ADVICE}",
                 )
         except UndecodableError as error:
             raise error.refusal(self._path, line, unfinished.decode()) from None
 
     def _check(self, rows: Rows, line: int) -> None:
         if rows.fault:
-            raise InputError(f"{self._path}, line {line + rows.end_line}: {QUOTE_FAULTS[rows.fault]}")
+            raise InputError(f"{self._path}, line {line + rows.end_line}: {QUOTE_FAULTS[rows.fault]} {QUOTING_ADVICE}")
         if rows.longest_cell > MAX_CELL_BYTES:
             spans = rows.spans[: rows.cells.sum()]
             if len(long := np.flatnonzero(spans[:, 1] - spans[:, 0] > MAX_CELL_BYTES)):
                 row = np.searchsorted(rows.first_cell, long[0], side="right") - 1
-                raise InputError(f"{self._path}, line {line + int(rows.lines[row])}: {LONG_CELL}")
+                raise InputError(f"{self._path}, line {line + int(rows.lines[row])}: {LONG_CELL} {QUOTING_ADVICE}")
+
+    def _refuse_stray_quotes(self, piece: _Piece) -> None:
+        if lines := enclosed_rows(b"".join(piece.text), piece.rows, self._separator, self._label_position):
+            first, last = (piece.line + line for line in lines)
+            raise InputError(
+                f"{self._path}, line {first}: quotes enclose everything up to line {last}, yet those lines look like "
+                f"rows. {QUOTING_ADVICE} If they are one cell, give --quoting doubled."
+            )
 
     def _place(self, lines: np.ndarray, row: int) -> str:
         return f"{self._path}, line {lines[row]}"
 
-    def _ragged(self, place: str, found: int, expected: int) -> InputError:
+    def _ragged(self, place: str, found: int, expected: int, advice: str) -> InputError:
         cause = (
             "The file is cut off, or the row is broken: complete or remove it."
             if found < expected
             else f"Put quotes around any cell that holds {self._separator!r}, or name the right --separator."
         )
-        return InputError(f"{place}: expected {expected} cells but found {found}. {cause}")
+        return InputError(f"{place}: expected {expected} cells but found {found}. {cause}{advice}")
 
     def _note(self, blank: int, ends_in_line_break: bool) -> None:
         """Own up, once, to everything in the file that did not become a row."""
@@ -199,38 +222,3 @@ class DelimitedFile:
             logger.info("%s: left out columns without a name: %s.", self._path, str(self._unnamed)[1:-1])
         if not ends_in_line_break:
             logger.warning("%s does not end in a line break. Check that its last row is whole.", self._path)
-
-
-def _rough_cells(line: str, separators: str) -> list[str]:
-    """The filled cells under any of the separators. Good enough to tell a header from a title."""
-    cells = re.split(f"[{re.escape(separators)}]", line) if separators else [line]
-    return [text for cell in cells if (text := cell.strip().strip('"').strip())]
-
-
-def _is_full(line: str, lines: Sequence[str], form: TextFormat) -> bool:
-    """Whether a line has most of the cells that its separators give the other lines."""
-    separators = form.separator or "".join(mark for mark in SEPARATORS if mark in line) or SEPARATORS
-    usual = median([len(_rough_cells(other, separators)) for other in lines if other.strip()] or [0])
-    return 2 * len(_rough_cells(line, separators)) > usual
-
-
-def _line_with_names(lines: Sequence[str], form: TextFormat) -> int | None:
-    expected, separators = set(map(folded, form.expected)), form.separator or SEPARATORS
-    cells = [_rough_cells(folded(line), separators) for line in lines]
-    hits = [len(expected.intersection(own)) for own in cells]
-    best = [number for number, count in enumerate(hits) if count == max(hits) > 0]
-    full = (number for number in best if len(cells[number]) > 1 and _is_full(lines[number], lines, form))
-    return next(full, best[0]) if best else None
-
-
-def _first_full_line(lines: Sequence[str], form: TextFormat) -> int:
-    return next((number for number, line in enumerate(lines) if _is_full(line, lines, form)), 0)
-
-
-def _sniff(lines: Sequence[str]) -> str:
-    """The separator, which must be one that the first line uses."""
-    first = next((line for line in lines if line.strip()), "")
-    offered = [mark for mark in SEPARATORS if mark in first] or [","]
-    sample = "".join(lines[:SAMPLE_LINES])[:SAMPLE_CHARACTERS].replace("\0", "")  # the sniffer refuses NUL
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=offered)
-    return dialect.delimiter if dialect and dialect.delimiter in offered else offered[0]

@@ -51,7 +51,7 @@ PRESETS = {
         labels=("label", "click", "target"),
         fields=_fields(_COUNTERS, "log_square") + _fields(_CATEGORIES),
         headerless={40: ("label", *_COUNTERS, *_CATEGORIES), 39: _COUNTERS + _CATEGORIES},
-        files={"train": ("train.txt*",)},  # the challenge's test.txt has no labels
+        files={"train": ("train.txt*",)},
     ),
     "avazu": Preset(
         labels=("click",),

@@ -17,13 +17,15 @@ from effselect.dataset.storage import open_dataset
 from effselect.errors import require
 from effselect.reading.building import Builder
 from effselect.reading.cache import Entry, Lease, folder_digests, scratch
-from effselect.reading.delimited import TextFormat
+from effselect.reading.data_files import DataFile
+from effselect.reading.delta import DeltaTable
 from effselect.reading.digests import file_digests
+from effselect.reading.formats import data_suffix
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.presets import PRESETS
 from effselect.reading.roles import log_roles
 from effselect.reading.schema import Schema
-from effselect.reading.sources import Input, files_behind, inputs_by_split, open_source
+from effselect.reading.sources import Input, files_behind, inputs_by_split, training_sources
 from effselect.reading.writing import ROWS_DIGEST
 
 logger = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ def read(data: Data, options: DataOptions, frozen: Schema | None = None, *, ever
     """
     inputs = inputs_by_split(data, options)
     min_count = 0 if every_value else options.min_count
-    if all(isinstance(item, Path) for own in inputs.values() for item in own):
+    if all(isinstance(item, DataFile) for own in inputs.values() for item in own):
         dataset = _read_files(inputs, options, frozen, min_count)
     else:
         # Tables are known by what they were encoded to, which spares a pass over them.
@@ -71,10 +73,13 @@ def _read_files(
     states = {path: _state(path) for own in files.values() for path in own}
     # The bytes themselves, since sizes and times can stay the same through a rewrite.
     contents = {
-        split: [*zip(file_digests(own, shared=True), (path.suffix.lower() for path in own), strict=True)]
-        for split, own in files.items()
+        split: [*zip(file_digests(own, shared=True), map(_suffixes, own), strict=True)] for split, own in files.items()
     }
-    fingerprint = _digest(contents, _settings(options), frozen and [asdict(rule) for rule in frozen.fields])
+    partitions = [(file.partition, sorted(file.unlisted)) for items in inputs.values() for file in items]
+    logged = {file.table for items in inputs.values() for file in items if isinstance(file.table, DeltaTable)}
+    schemas = sorted(str(table.schema) for table in logged)
+    rules = frozen and [asdict(rule) for rule in frozen.fields]
+    fingerprint = _digest(contents, partitions, schemas, _settings(options), rules)
     # A rank has hashed only some of its own copies' bytes, so their times count too.
     share = ranks.count() > 1 and (ranks.own(), ranks.count(), [*states.values()])
     entry = Entry(_digest(fingerprint, min_count, _reader_version(), share))
@@ -96,13 +101,7 @@ def _read_files(
 def _build(
     inputs: Mapping[str, Sequence[Input]], options: DataOptions, frozen: Schema | None, min_count: int, fingerprint: str
 ) -> Lease:
-    preset = PRESETS.get(options.preset or "")
-    label = options.label or (preset.labels[0] if preset else None)
-    expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
-    form = TextFormat(
-        options.encoding, options.separator, expected, label, preset.headerless if preset else {}, options.quoting
-    )
-    sources = {split: [open_source(item, form, preset, training=True) for item in own] for split, own in inputs.items()}
+    sources = training_sources(inputs, options, frozen.columns(labelled=True) if frozen else ())
     builder = Builder(inputs, sources, options, frozen, min_count)
     lease = scratch()
     try:
@@ -139,6 +138,11 @@ def _reader_version() -> list[str]:
 
 
 _version = cache(version)
+
+
+def _suffixes(path: Path) -> tuple[str, str]:
+    """What decides how a file's bytes are read."""
+    return data_suffix(path), path.suffix.lower()
 
 
 def _state(path: Path) -> tuple[int, ...]:

@@ -1,21 +1,13 @@
 """Which stretch of the input each rank reads."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from effselect import ranks
-from effselect.reading.chunks import Source
+from effselect.reading.chunks import Source, part_of
+from effselect.reading.data_files import DataFile
 
 # A smaller file is not worth cutting.
 MIN_DIVIDED_BYTES = 1 << 16
-
-
-@runtime_checkable
-class Divisible(Protocol):
-    def part(self, start: float, end: float) -> Source | None:
-        """The rows between two shares of the file. None, for all shares alike, where it cannot be cut."""
-        ...
 
 
 def own_share(sources: Sequence[Source], inputs: Sequence[object], *, divide: bool) -> list[Source]:
@@ -25,14 +17,14 @@ def own_share(sources: Sequence[Source], inputs: Sequence[object], *, divide: bo
     """
     if ranks.count() == 1:
         return list(sources)
-    sizes = [item.stat().st_size if isinstance(item, Path) else 1 for item in inputs]
+    sizes = [item.path.stat().st_size if isinstance(item, DataFile) else 1 for item in inputs]
     first, last = (sum(sizes) * rank // ranks.count() for rank in (ranks.own(), ranks.own() + 1))
     own, offset = [], 0
     for source, size in zip(sources, sizes, strict=True):
         start, end = max(first - offset, 0), min(last - offset, size)
         offset += size
         is_cut = divide and size >= MIN_DIVIDED_BYTES and 0 < end - start < size
-        if is_cut and isinstance(source, Divisible) and (part := source.part(start / size, end / size)):
+        if is_cut and (part := part_of(source, start / size, end / size)):
             own.append(part)
         elif start <= size // 2 < end:
             own.append(source)

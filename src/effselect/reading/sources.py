@@ -1,23 +1,28 @@
 """From what the user names to files and tables that can be read."""
 
 import glob
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatch
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from effselect import progress
-from effselect.errors import InputError, require
+from effselect.errors import require
 from effselect.files import expanded
 from effselect.reading.chunks import Chunk, Source, read_ahead
-from effselect.reading.delimited import DelimitedFile, TextFormat
+from effselect.reading.data_files import DataFile, Partitioned, with_varying_keys_listed
+from effselect.reading.delimited import TextFormat
+from effselect.reading.dict_rows import DictRows
+from effselect.reading.folders import FileFinder, empty_parts, glob_matches
+from effselect.reading.formats import JsonLinesTable, file_source, format_of
 from effselect.reading.options import Data, DataOptions, as_sources
+from effselect.reading.preset_folders import files_of_split
 from effselect.reading.presets import PRESETS, Preset
-from effselect.reading.tables import DictRows, parquet_source, table_source
+from effselect.reading.tables import table_source
+from effselect.reading.vectors import WithoutVectors
 
 Input = Any
-"""A `Path` to one file, a table, or a list of dicts."""
+"""A `DataFile`, a table, or a tuple of dicts. Each is valid as `Data` again."""
 
 
 def inputs_by_split(data: Data, options: DataOptions) -> dict[str, list[Input]]:
@@ -27,38 +32,49 @@ def inputs_by_split(data: Data, options: DataOptions) -> dict[str, list[Input]]:
     inputs = {split: expand(given, preset, split) for split, given in named.items() if as_sources(given)}
     require("train" in inputs, "No data was given. Name a file, a folder or a table.")
     folders = [expanded(item) for item in as_sources(data) if isinstance(item, str)]
-    for split in ("valid", "test"):
-        if found := [path for folder in folders for path in _preset_files(folder, preset, split)]:
-            inputs.setdefault(split, found)
-    training = {item.resolve() for item in inputs["train"] if isinstance(item, Path)}
+    for split in named.keys() - inputs.keys():
+        found = expand([path for folder in folders for path in files_of_split(folder, preset, split)], preset)
+        # The test files of the Criteo and Avazu challenges have no labels.
+        if labelled := [file for file in found if _has_label(file, options)]:
+            inputs[split] = labelled
+    training = {path.resolve() for path in _paths(inputs["train"])}
     for split in inputs.keys() - {"train"}:
-        for item in inputs[split]:
+        for path in _paths(inputs[split]):
             require(
-                not isinstance(item, Path) or item.resolve() not in training,
-                f"{item} is both in DATA and in --{split}, so the model would be judged on rows that it "
+                path.resolve() not in training,
+                f"{path} is both in DATA and in --{split}, so the model would be judged on rows that it "
                 "has learned. Name it in one place only.",
             )
     return {split: inputs[split] for split in named if split in inputs}
 
 
-def expand(data: Data, preset: Preset | None, split: str = "train") -> list[Input]:
-    """Each file and table in `data`, in order."""
+def expand(data: Data, preset: Preset | None, split: str | None = None) -> list[Input]:
+    """Each file and table in `data`, in order. `split` says what the rows are for, unless they are to be predicted."""
     items = as_sources(data)
     if items and all(isinstance(item, Mapping) for item in items):
         return [items]
-    inputs = [own for item in items for own in (_files(item, preset, split) if isinstance(item, str) else [item])]
-    paths = [item for item in inputs if isinstance(item, Path)]
-    seen: set[Path] = set()
+    if not any(isinstance(item, str) for item in items):
+        return list(items)
+    finder = FileFinder()
+    inputs = [
+        found for item in items for found in (_files(item, preset, split, finder) if isinstance(item, str) else [item])
+    ]
+    paths, seen = _paths(inputs), set[Path]()
+    require(bool(inputs), f"{items[0]} is no longer part of its Delta table. Name the table's folder.")
     for path in paths:
         require(path.resolve() not in seen, f"{path} is named twice, so its rows would count twice.")
         seen.add(path.resolve())
-    details = {own.resolve() for path in paths if (own := companion(path, preset))}
-    return [item for item in inputs if not isinstance(item, Path) or item.resolve() not in details]
+    # A file that is named by itself is expected to hold rows, unless a shell's glob listed a table's parts.
+    named = {expanded(item) for item in items if isinstance(item, str)}
+    skipped = {path.resolve() for path in empty_parts(paths) if path not in named or path.name.startswith("part-")}
+    skipped |= {details.resolve() for path in paths if (details := companion(path, preset))}
+    inputs = [item for item in inputs if not isinstance(item, DataFile) or item.path.resolve() not in skipped]
+    files = iter(_as_one_table([item for item in inputs if isinstance(item, DataFile)]))
+    return [next(files) if isinstance(item, DataFile) else item for item in inputs]
 
 
 def files_behind(inputs: Sequence[Input], preset: Preset | None) -> list[Path]:
-    paths = (item for item in inputs if isinstance(item, Path))
-    return [own for path in paths for own in (path, companion(path, preset)) if own]
+    return [file for path in _paths(inputs) for file in (path, companion(path, preset)) if file]
 
 
 def companion(path: Path, preset: Preset | None) -> Path | None:
@@ -74,18 +90,27 @@ def companion(path: Path, preset: Preset | None) -> Path | None:
 
 def open_source(item: Input, form: TextFormat, preset: Preset | None, *, training: bool) -> Source:
     if isinstance(item, tuple):
-        return DictRows(item)
-    if not isinstance(item, Path):
-        return table_source(item)
-    if preset and preset.pair and (details := companion(item, preset)):
-        return preset.pair.open(item, details, form.encoding, training)
-    with item.open("rb") as file:
-        start = file.read(5)
-    require(bool(start), f"{item} is empty.")
-    # The magic is followed by binary data, unlike a column that is named PAR1.
-    if item.suffix.lower() == ".parquet" or (start[:4] == b"PAR1" and start[4:] not in b",\t;|_\r\n"):
-        return parquet_source(item)
-    return DelimitedFile(item, form)
+        return DictRows(item, form.nesting)
+    if not isinstance(item, DataFile):
+        return table_source(item, form.nesting)
+    if preset and preset.pair and (details := companion(item.path, preset)):
+        return preset.pair.open(item.path, details, form.encoding, training)
+    source = file_source(item, replace(form, training=training))
+    return Partitioned(source, item) if item.partition else source
+
+
+def training_sources(
+    inputs: Mapping[str, Sequence[Input]], options: DataOptions, stored_columns: Sequence[str] = ()
+) -> dict[str, list[Source]]:
+    """Each split's inputs, opened. `stored_columns` are those of an earlier run, whose roles are settled."""
+    preset, form = PRESETS.get(options.preset or ""), _training_format(options)
+    form = replace(form, expected=[*form.expected, *stored_columns])
+    lists = [name for text in options.multi_valued for name in (text, text.partition("=")[0])]
+    ids = [*stored_columns, *lists, *_each_name(options.categorical)]
+    return {
+        split: [WithoutVectors(open_source(item, form, preset, training=True), ids) for item in items]
+        for split, items in inputs.items()
+    }
 
 
 def all_chunks(sources: Sequence[Source], names: Sequence[str], advance: progress.Advance) -> Iterator[Chunk]:
@@ -99,51 +124,42 @@ def all_chunks(sources: Sequence[Source], names: Sequence[str], advance: progres
             done = chunk.progress
 
 
-def _files(name: str, preset: Preset | None, split: str) -> list[Path]:
+def _training_format(options: DataOptions) -> TextFormat:
+    preset = PRESETS.get(options.preset or "")
+    label = options.label or (preset.labels[0] if preset else None)
+    expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
+    headerless = preset.headerless if preset else {}
+    return TextFormat(
+        options.encoding, options.separator, expected, label, headerless, options.quoting, _each_name(options.ignore)
+    )
+
+
+def _each_name(texts: Sequence[str]) -> list[str]:
+    """An option's text is one name, or several with commas between."""
+    return [name for text in texts for name in (text, *text.split(","))]
+
+
+def _has_label(file: DataFile, options: DataOptions) -> bool:
+    preset = PRESETS[options.preset or ""]
+    header = open_source(file, _training_format(options), preset, training=True).header
+    return any(map(header.match, [options.label] if options.label else preset.labels))
+
+
+def _files(name: str, preset: Preset | None, split: str | None, finder: FileFinder) -> list[DataFile]:
     require("://" not in name, f"{name} is no local path. Download the data first.")
+    require(bool(name), "There is no file, folder or match for ''.")
     path = expanded(name)
-    if name and path.exists():
-        files = _preset_files(path, preset, split) or _files_under(path)
-    else:
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True) if name]  # noqa: PTH207
-        require(bool(matches), f"There is no file, folder or match for {name!r}.")
-        # `**` matches a folder as well as the files in it.
-        shown = (match for match in matches if not _is_marker(match.name) or match.name.startswith(path.name[0]))
-        files = sorted({file for match in shown for file in _files_under(match)}, key=_natural_order)
-    require(bool(files), f"{name} holds no data files.")
-    for file in files:
-        require(file.is_file(), f"{file} is no regular file. Data is read more than once, so save it first.")
-        try:
-            file.open("rb").close()
-        except OSError as error:
-            raise InputError(f"{file} cannot be opened: {error.strerror}.") from None
+    matches = (files_of_split(path, preset, split) or [path]) if path.exists() else glob_matches(path)
+    files = finder.files(path, matches)
+    require(bool(files) or path.is_file(), f"{name} holds no data files.")
     return files
 
 
-def _files_under(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    if (path / "run.json").is_file() and (path / "effselect.toml").is_file():
-        return []  # a run that was written inside the data's folder
-    children = sorted((child for child in path.iterdir() if not _is_marker(child.name)), key=_natural_order)
-    return [file for child in children for file in _files_under(child)]
+def _as_one_table(files: Sequence[DataFile]) -> list[DataFile]:
+    json_paths = dict.fromkeys(file.path for file in files if format_of(file.path) == "JSON Lines")
+    table = JsonLinesTable(list(json_paths))
+    return [replace(file, table=table) if file.path in json_paths else file for file in with_varying_keys_listed(files)]
 
 
-def _preset_files(folder: Path, preset: Preset | None, split: str) -> list[Path]:
-    if not preset or not folder.is_dir():
-        return []
-    files = sorted((path for path in folder.iterdir() if not _is_marker(path.name)), key=_natural_order)
-    matches = ([path for path in files if fnmatch(path.name, own)] for own in preset.files.get(split, ()))
-    # A file that was unpacked often lies beside its archive.
-    found = next(filter(None, matches), [])
-    return [path for path in found if path.with_suffix("") not in found]
-
-
-def _is_marker(name: str) -> bool:
-    """What Spark, Hadoop and operating systems leave beside the data."""
-    return name.startswith(("_", ".")) or name.endswith(".crc")
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    """part-2 comes before part-10."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", str(path)))]
+def _paths(inputs: Sequence[Input]) -> list[Path]:
+    return [item.path for item in inputs if isinstance(item, DataFile)]

@@ -12,7 +12,8 @@ from effselect.kernels import kernel
 from effselect.reading.texts import PADDING, byte_at, value_span
 from effselect.reading.wide_loads import WINDOW, places_of, trailing_zeros
 
-_QUOTE, _SPACE, _LF, _CR = b'" \n\r'
+_QUOTE, _BACKSLASH, _SPACE, _LF, _CR = b'"\\ \n\r'
+_NO_QUOTE = 0xFF  # a byte that UTF-8 never holds
 OPEN_QUOTE, TEXT_AFTER_QUOTE = 1, 2
 _FIRST_CELL, _CELLS, _FILLED, _LINE = range(4)
 
@@ -44,26 +45,38 @@ class Rows:
 class Tokenizer:
     """Follows RFC 4180, and also allows any line ending, spaces around quotes and quotes inside bare cells."""
 
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str, quoting: str | None = None) -> None:
+        """`quoting` is `backslash` where that escapes a quote, and `none` where quotes are plain text."""
         self._separator = ord(separator)
+        self._quote = _NO_QUOTE if quoting == "none" else _QUOTE
+        self._escape = _BACKSLASH if quoting == "backslash" else _QUOTE
         self._spans, self._rows = np.empty((0, 2), np.uint32), np.empty((0, 4), np.int32)
 
     def rows(self, data: np.ndarray, final: bool) -> Rows:
-        """Doubled quotes are undone in `data`. Unless `final`, a last row without its line break is left."""
+        """Escaped quotes are undone in `data`. Unless `final`, a last row without its line break is left."""
         size = len(data) - PADDING
         if len(self._spans) <= size:
             # Room for the worst case. Pages that stay untouched cost nothing.
             room = size + size // 4 + 1
             self._spans, self._rows = np.empty((room, 2), np.uint32), np.empty((room, 4), np.int32)
         data[size] = _LF  # ends every scan without a test for the buffer's end
-        count, *outcome = _tokenize(data, size, self._separator, final, self._spans, self._rows)
+        count, *outcome = _tokenize(
+            data, size, self._separator, self._quote, self._escape, final, self._spans, self._rows
+        )
         first_cell, cells, filled, lines = self._rows[:count].T
         return Rows(self._spans, first_cell, cells, filled, lines, *outcome)
 
 
 @kernel(_nrt=False)
 def _tokenize(
-    data: np.ndarray, size: int, separator: int, final: bool, spans: np.ndarray, rows: np.ndarray
+    data: np.ndarray,
+    size: int,
+    separator: int,
+    quote: int,
+    escape: int,
+    final: bool,
+    spans: np.ndarray,
+    rows: np.ndarray,
 ) -> tuple[int, int, int, int, int]:
     at = row = cell = line = longest = 0
     while at < size:
@@ -73,9 +86,9 @@ def _tokenize(
             start = at
             while byte_at(data, at) == _SPACE and separator != _SPACE:
                 at += 1
-            if byte_at(data, at) == _QUOTE:
+            if byte_at(data, at) == quote:
                 start = at + 1
-                end, at, line = _unquote(data, start, size, line)
+                end, at, line = _unquote(data, start, size, escape, line)
                 if at > size:
                     return row, row_start, row_line, OPEN_QUOTE if final else 0, longest
                 while data[at] == _SPACE and separator != _SPACE:
@@ -131,15 +144,16 @@ def _plain_cells(
 
 
 @kernel(_nrt=False)
-def _unquote(data: np.ndarray, start: int, size: int, line: int) -> tuple[int, int, int]:
+def _unquote(data: np.ndarray, start: int, size: int, escape: int, line: int) -> tuple[int, int, int]:
     """The end of a quoted cell's text, the position after its closing quote, and the line there."""
     at = end = start
     while at < size:
         byte = data[at]
-        if byte == _QUOTE:
-            if data[at + 1] != _QUOTE:
-                break
+        if byte == escape and (data[at + 1] == _QUOTE or data[at + 1] == escape):
             at += 1
+            byte = data[at]
+        elif byte == _QUOTE:
+            break
         line += byte == _LF or (byte == _CR and data[at + 1] != _LF)
         data[end] = byte
         at += 1
