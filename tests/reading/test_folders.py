@@ -85,7 +85,7 @@ def test_empty_parts_and_side_files_change_nothing(file, tmp_path):
     clean = content(read([ROWS, ROWS]))
     for data in (folder, f"{folder}/**", f"{folder}/**/*.*", sorted(folder.glob("part-*"))):
         assert content(read(data)) == clean
-    with pytest.raises(InputError, match="is empty"):
+    with pytest.raises(InputError, match="no rows"):
         read(f"{folder}/part-[012].*")
 
 

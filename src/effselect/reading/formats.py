@@ -1,5 +1,7 @@
 """Which format a file has, by its suffix, and the library call that reads it."""
 
+import codecs
+import glob
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -122,8 +124,14 @@ def _scan(path: Path, json_schema: pl.Schema | None = None) -> pl.LazyFrame:
         return pl.scan_ipc(path.absolute(), glob=False, hive_partitioning=False)
     if kind == "an Arrow stream":
         return pl.read_ipc_stream(path.absolute()).lazy()
-    # Polars would take a path for a glob. It unpacks only gzip and Zstandard itself.
+    return pl.scan_ndjson(_json_source(path), schema=json_schema, infer_schema_length=None)
+
+
+def _json_source(path: Path) -> str | bytes:
+    """Polars streams a file that is plain, gzip or Zstandard and has no byte-order mark. Any other goes to memory."""
     suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        content = DECOMPRESSORS[suffix](file).read() if suffix in (".bz2", ".xz") else file
-        return pl.scan_ndjson(content, schema=json_schema, infer_schema_length=None)
+    with DECOMPRESSORS.get(suffix, open)(path, "rb") as file:
+        start = file.read(len(codecs.BOM_UTF8))
+        if start == codecs.BOM_UTF8 or suffix in (".bz2", ".xz"):
+            return start.removeprefix(codecs.BOM_UTF8) + file.read()
+    return glob.escape(str(path.absolute()))

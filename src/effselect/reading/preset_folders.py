@@ -28,7 +28,7 @@ def files_of_split(folder: Path, preset: Preset | None, split: str | None) -> li
             found = [path for path in found if data_suffix(path) == data_suffix(training[0])] or found
             found = [path for path in found if path not in training or split == "train"]
     # A file that was unpacked often lies beside its archive.
-    return [path for path in found if path.with_suffix("") not in found]
+    return [path for path in found if not path.suffix or path.with_suffix("") not in found]
 
 
 def _by_preset(paths: list[Path], preset: Preset, split: str) -> list[Path]:

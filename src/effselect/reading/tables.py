@@ -1,7 +1,6 @@
 """Sources whose cells have types: files that Polars reads, and tables in memory."""
 
 import copy
-import lzma
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +13,7 @@ from effselect.reading.cells import BEYOND_POLARS, pandas_cells, typed_columns, 
 from effselect.reading.chunks import Chunk, Header, Source, chunk_rows, row_place
 from effselect.reading.limits import FORMATS
 from effselect.reading.structs import Nesting
+from effselect.reading.text_blocks import DAMAGE_ERRORS
 
 TABLE = "The table"
 # Of a 128-bit decimal, the widest that Polars reads.
@@ -125,7 +125,7 @@ def reading_errors(source: str, file_format: str | None = None) -> Iterator[None
     """Turns the errors of Polars and of the decompressors into refusals."""
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, EOFError, lzma.LZMAError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, *DAMAGE_ERRORS) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         if file_format is None:
             raise InputError(f"{source} cannot be read: {cause}.") from None

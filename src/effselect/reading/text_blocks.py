@@ -28,6 +28,7 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
+DAMAGE_ERRORS = (EOFError, OSError, zlib.error, zstd.ZstdError, lzma.LZMAError)
 
 
 class Block(NamedTuple):
@@ -77,7 +78,7 @@ def text_blocks(path: Path, encoding: str, block_bytes: int, span: tuple[int, in
                 text = decoder.decode(block, final)
             except UnicodeDecodeError as error:
                 raise UndecodableError(error) from None
-            except (EOFError, OSError, UnicodeError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
+            except (UnicodeError, *DAMAGE_ERRORS) as error:
                 raise InputError(
                     f"{path} is cut off or damaged after byte {done:,} of its text ({error}). Copy it again."
                 ) from None
