@@ -17,7 +17,7 @@ from effselect.reading.schema import Schema
 from effselect.runs.record import VOCABULARY, checksum
 from effselect.runs.snapshot import Snapshot
 
-TYPED_SUFFIXES = (".parquet", ".arrow", ".feather", ".ipc", ".jsonl", ".ndjson")
+TYPED_SUFFIXES = (".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc", ".json", ".jsonl", ".ndjson")
 # A server holds a few runs at once, and loads a new one each day.
 KEPT_ENCODERS = 8
 _encoders: dict[str, Encoder] = {}
