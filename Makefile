@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST_TESTS := test_stored_runs or test_export or select_then_predict or one_message or as_users_save or delta \
+	or selection_report or (scores_repeat and (xgboost or forest or rfe))
 
-.PHONY: demo test test-peers lint
+.PHONY: demo test test-lowest test-peers lint
 
 demo: .venv/installed
 	$(BIN)/effselect demo
 
 test: .venv/installed
 	$(BIN)/pytest
+
+# Stored runs, exports, the command line, a report, and what uses each extra. Numba's cache holds one version at a time.
+test-lowest: .venv-lowest/installed
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/numba .venv-lowest/bin/pytest \
+		tests/formats tests/jobs/test_export.py tests/cli/test_commands.py tests/reading tests/runs/test_report.py \
+		tests/scoring/test_methods.py -k '$(LOWEST_TESTS)'
 
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest tests/peers/test_peers.py
@@ -28,4 +36,12 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --constraint constraints.txt --requirement tests/peers/requirements.txt --editable .
 	.venv-peers/bin/pip install --quiet --no-deps fuxictr==2.3.10 torchrec==1.8.0
+	touch $@
+
+# Each `name>=version` of pyproject.toml becomes `name==version`, so a bound must be a release that exists.
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	grep -oE '[A-Za-z0-9._-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --no-compile --constraint .venv-lowest/bounds.txt \
+		--editable '.[baselines,deltalake,onnx]' hypothesis pandas playwright pyarrow pytest
 	touch $@
