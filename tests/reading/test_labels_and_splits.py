@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 from decoding import content, csv_text, labels, read, schema_of, table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from effselect import InputError
+from effselect.reading.events import event_times
 
 TIMES = [datetime(2024, 1, 25, 9) + timedelta(days=day) for day in np.random.default_rng(0).permutation(20).tolist()]
 
@@ -151,3 +152,51 @@ def test_weights_weigh_counts_and_bad_ones_are_refused():
     for bad in (-1.0, None, np.inf):
         with pytest.raises(InputError, match="row 2: column 'w'"):
             read(pl.DataFrame(table(id=[*"ab"], w=[1.0, bad])), weight="w")
+
+
+def on_days(rows_per_day):
+    days = 20260310 + np.repeat(np.arange(len(rows_per_day)), rows_per_day)
+    random = np.random.default_rng(0)
+    return pl.DataFrame({"date": days, "id": "a", "click": random.random(len(days)) < 0.3})
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([1, 40, 700, 3000]), min_size=1, max_size=7), st.integers(0, 7))
+def test_no_pattern_of_equal_times_starves_a_split(rows_per_day, place):
+    rows_per_day.insert(place, 2000)
+    times = event_times(read(on_days(rows_per_day), time="date"))
+    assert len(times["train"]) >= 0.45 * sum(rows_per_day)
+    assert min(len(times["valid"]), len(times["test"])) >= 0.024 * sum(rows_per_day)
+    assert times["train"].max() <= times["valid"].min() <= times["valid"].max() <= times["test"].min()
+
+
+def test_late_rows_around_one_day_leave_the_usual_shares(caplog):
+    dataset = read(on_days([40, 9920, 40]), time="date")
+    assert [len(split) for split in (dataset.train, dataset.valid, dataset.test)] == [8000, 1000, 1000]
+    assert dataset.valid.labels.mean() == pytest.approx(dataset.train.labels.mean(), abs=0.003)
+    assert "rows of one time are divided" in caplog.text
+
+
+def test_a_few_late_rows_join_the_last_whole_day():
+    dataset = read(on_days([1000] * 5 + [20]), time="date")
+    assert [len(split) for split in (dataset.train, dataset.valid, dataset.test)] == [3000, 1000, 1020]
+
+
+def weighted(weights):
+    return pl.DataFrame(table(len(weights), id=[*"abc"])).with_columns(w=weights)
+
+
+@pytest.mark.parametrize(("count", "weight"), [(1, 1e9), (1, 1e5), (30, 1e6)])
+@pytest.mark.parametrize("split", ["data", "valid", "test"])
+def test_a_few_rows_that_outweigh_all_others_are_refused(count, weight, split):
+    inputs = {"data": weighted(np.ones(5000)), split: weighted(np.where(np.arange(3000) < count, weight, 1))}
+    with pytest.raises(InputError, match=r"column 'w' leave an effective number of rows of \d+\.\d among"):
+        read(**inputs, weight="w")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ordinary_weights_pass(seed):
+    random = np.random.default_rng(seed)
+    downsampled = np.where(labels(10_000), 1.0, 100.0)
+    for weights in (downsampled, random.lognormal(3, 2, 10_000), 1 + random.pareto(1.5, 10_000)):
+        assert len(read(weighted(weights), weight="w", seed=seed).train) == 8000

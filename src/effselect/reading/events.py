@@ -67,7 +67,7 @@ def _folder(dataset: Dataset) -> Path:
 
 
 def _value_sums(shard: Shard, dataset: Dataset) -> np.ndarray:
-    layout, sums = dataset.layout, np.zeros(len(shard.labels), np.uint64)
+    layout, sums = dataset.layout, np.zeros(len(shard.ids), np.uint64)
     seeds = np.array([name_seed(field.name) for field in layout.fields], np.uint64)
     _add_singles(shard.ids, dataset.hashes, seeds[list(layout.single_fields)], sums)
     for position, lists in zip(layout.list_fields, shard.lists, strict=True):

@@ -17,6 +17,7 @@ class Places:
         self.first = int(self._starts[0, ranks.own()])
         """How many of DATA's rows come before this rank's."""
         self.own_data_rows = int(self._sizes[0, ranks.own()])
+        self.own_rows = sum(own_rows.values())
         self.largest_share = float(self._sizes[0].max() / max(self._sizes[0].sum(), 1))
 
     def whole(self, own: np.ndarray) -> np.ndarray:
@@ -32,7 +33,7 @@ class Places:
         """Every row's time, NaN for the given splits' rows where only DATA's were read. None if none were."""
         if not any(ranks.gathered(len(times))):
             return None
-        unread = int(self._sizes[:, ranks.own()].sum()) - len(times)
+        unread = self.own_rows - len(times)
         return self.whole(np.append(times.read(0, len(times)), np.full(unread, np.nan)))
 
     def of_rank(self, whole: np.ndarray, rank: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Which split each row belongs to. It depends on the rows' order, labels and times, and the seed alone."""
+"""Which split each row belongs to. Copies aside, it depends on the rows' order, labels and times, and the seed."""
 
 import logging
 
@@ -7,6 +7,7 @@ import numpy as np
 from effselect import ranks
 from effselect.dataset.storage import SPLITS
 from effselect.errors import InputError, require
+from effselect.reading.copies import find_copies
 from effselect.reading.options import DataOptions
 from effselect.reading.places import Places
 from effselect.reading.presets import Preset
@@ -16,34 +17,55 @@ from effselect.reading.schema import Schema
 
 logger = logging.getLogger(__name__)
 
-TRAIN, VALID, TEST = range(3)
+TRAIN, VALID, TEST, COPY = range(4)
 SHARE = 0.1
+# Under half of the rows, less is learned than is held out. The margin lets four days of about equal size stay whole.
+MIN_TRAINING_SHARE = 0.45
+# A held-out split needs this part of the rows that were meant for it, or as many as put its AUC within about 0.01.
+MIN_HELD_OUT_PART, ENOUGH_HELD_OUT_ROWS = 0.25, 2000
+# Under this many effective rows, one row has most of the weight.
+MIN_EFFECTIVE_ROWS = 1.5
+# Heavy rows that are as many as either of these are a part of the data, such as downsampled negatives.
+ENOUGH_EFFECTIVE_SHARE, ENOUGH_EFFECTIVE_ROWS = 0.02, 1000
+# The mean of log-normal or Pareto weights stays near or below their 95th percentile; outliers lift it far above.
+MAX_MEAN_OVER_USUAL = 5
 _WORDS = ("training", "validation", "test")
 
 
 def assign_splits(
     scan: Scan, places: Places, schema: Schema, options: DataOptions, preset: Preset | None
 ) -> tuple[np.ndarray, str]:
-    """uint8 per row of all ranks: its position in `SPLITS`. Also the kind of split that it came to."""
-    labels = places.whole(scan.labels)
+    """uint8 per row of all ranks: its position in `SPLITS`, or `COPY`. Also the kind of split that it came to."""
+    labels, times = places.whole(scan.labels), places.whole_times(scan.times)
     splits = np.repeat(np.array([SPLITS.index(name) for name in places.rows], np.uint8), list(places.rows.values()))
+    # Kept together, copies would still cross the gate's folds and the leak guard's halves, and count several times.
+    if len(places.rows) == 1:
+        splits[find_copies(scan, places, schema, labels, times)] = COPY
     shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in places.rows}
-    random, kind, data = np.random.default_rng(options.seed), schema.split, slice(places.rows["train"])
+    random, kind, data = np.random.default_rng(options.seed), schema.split, splits == TRAIN
     if preset and list(shares) == [VALID]:
         shares = {VALID: preset.valid_share}
         if preset.halves_test:
-            given = slice(data.stop, None)
+            given = splits == TEST
             splits[given], shares = _stratified(labels[given], TEST, {VALID: 0.5}, random), {}
     if shares and kind == "time":
-        times = np.concatenate(ranks.gathered(scan.times.read(0, len(scan.times))))
-        if times.min() == times.max() and not (options.time or options.split):
+        assert times is not None
+        times = times[data]
+        if times.min() < times.max():
+            splits[data] = _by_time(times, labels[data], shares, str(schema.time), random)
+        else:
+            require(
+                not (options.time or options.split),
+                f"Column {schema.time!r} has too few distinct times to split by. "
+                "Give --split random, or --valid and --test.",
+            )
             logger.warning("Column %r holds one time only, so rows are split at random.", schema.time)
             kind = "random"
-        else:
-            splits[data] = _by_time(times, shares, str(schema.time))
     if shares and kind == "random":
         splits[data] = _stratified(labels[data], TRAIN, shares, random)
     _require_both_classes(scan, places.own(splits), schema)
+    if scan.weights is not None:
+        _require_usable_weights(places.whole(scan.weights.read(0, len(scan.weights))), labels, splits, schema)
     return splits, kind if shares else "given"
 
 
@@ -64,20 +86,41 @@ def _stratified(labels: np.ndarray, rest: int, shares: dict[int, float], random:
     return splits
 
 
-def _by_time(times: np.ndarray, shares: dict[int, float], name: str) -> np.ndarray:
-    """The latest rows are cut off for each split in turn, always leaving a time for those before it."""
-    ordered, splits = np.sort(times), np.full(len(times), TRAIN, np.uint8)
-    earliest = [0]
-    for _ in shares:
-        earliest.append(int(ordered.searchsorted(ordered[earliest[-1]], "right")))
-        require(
-            earliest[-1] < len(ordered),
-            f"Column {name!r} has too few distinct times to split by. Give --split random, or --valid and --test.",
-        )
-    end = len(ordered)
+def _by_time(
+    times: np.ndarray, labels: np.ndarray, shares: dict[int, float], name: str, random: np.random.Generator
+) -> np.ndarray:
+    """No row is later than any of the next split's. Equal times stay together unless that starves a split."""
+    if (splits := _by_whole_times(times, shares)) is not None:
+        return splits
+    logger.warning(
+        "So many rows share a time in column %r that keeping them together would leave a split too few rows. "
+        "The splits follow each other in time, but rows of one time are divided among them at random.",
+        name,
+    )
+    # Each class is spread evenly over the rows of a time, so that a cut through them is stratified.
+    spread = np.empty(len(times))
+    for label in (0, 1):
+        rows = random.permutation(np.flatnonzero(labels == label))
+        _, of_time, sizes = np.unique(times[rows], return_inverse=True, return_counts=True)
+        within = np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)
+        spread[rows[of_time.argsort(kind="stable")]] = (within + 0.5) / sizes.repeat(sizes)
+    held_out, splits = [round(share * len(times)) for share in shares.values()], np.empty(len(times), np.uint8)
+    splits[np.lexsort((spread, times))] = np.repeat([TRAIN, *shares], [len(times) - sum(held_out), *held_out])
+    return splits
+
+
+def _by_whole_times(times: np.ndarray, shares: dict[int, float]) -> np.ndarray | None:
+    """The latest times are cut off for each split in turn. None if too few rows would be left for training."""
+    ordered, splits, end = np.sort(times), np.full(len(times), TRAIN, np.uint8), len(times)
     for split in reversed(shares):
-        target = np.array([max(0, end - round(shares[split] * len(times)))])
-        end = max(int(nearest_cuts(ordered[:end], target)[0]), earliest.pop())
+        if ordered[0] == ordered[end - 1]:
+            return None
+        wanted = round(shares[split] * len(times))
+        least = max(1, min(round(MIN_HELD_OUT_PART * wanted), ENOUGH_HELD_OUT_ROWS))
+        nearest = int(nearest_cuts(ordered[:end], np.array([max(0, end - wanted)]))[0])
+        end = min(nearest, int(ordered.searchsorted(ordered[end - least])))
+        if end < MIN_TRAINING_SHARE * len(times):
+            return None
         splits[(times >= ordered[end]) & (splits == TRAIN)] = split
     return splits
 
@@ -96,10 +139,30 @@ def _require_both_classes(scan: Scan, splits: np.ndarray, schema: Schema) -> Non
             f"{rows[split].sum():,} rows is {label}. Add such rows"
             f"{', or give --split random' if schema.split == 'time' else ''}."
         )
-    if scan.weights is not None:
-        totals = sum((np.bincount(cells[part], own, 6) for part, own in scan.weights.blocks()), np.zeros(6))
-        for split, label in np.argwhere(ranks.summed(totals).reshape(3, 2) == 0):
-            raise InputError(
-                f"In the {_WORDS[split]} split, every row with the label {label} has the weight 0. "
-                f"Correct column {schema.weight!r}."
+
+
+def _require_usable_weights(weights: np.ndarray, labels: np.ndarray, splits: np.ndarray, schema: Schema) -> None:
+    for split, word in enumerate(_WORDS):
+        counted = (splits == split) & (weights > 0)
+        for label in (0, 1):
+            require(
+                bool((labels[counted] == label).any()),
+                f"In the {word} split, every row with the label {label} has the weight 0. "
+                f"Correct column {schema.weight!r}.",
             )
+        heavy = weights[counted].astype(float)
+        effective = heavy.sum() ** 2 / (heavy @ heavy)  # Kish's effective sample size
+        if _is_dominated(heavy, effective):
+            raise InputError(
+                f"The weights in column {schema.weight!r} leave an effective number of rows of {effective:,.1f} "
+                f"among the {len(heavy):,} of the {word} split: the largest is {heavy.max():g}, and the median "
+                f"{np.median(heavy):g}. Correct or cap the largest weights, or drop --weight."
+            )
+
+
+def _is_dominated(weights: np.ndarray, effective: float) -> bool:
+    """Whether a few rows outweigh all others. A heavy tail alone, as of prices, does not do that."""
+    if effective < MIN_EFFECTIVE_ROWS:
+        return len(weights) > 10  # among fewer, ordinary weights can do that
+    is_few = effective < min(ENOUGH_EFFECTIVE_SHARE * len(weights), ENOUGH_EFFECTIVE_ROWS)
+    return bool(is_few and weights.mean() > MAX_MEAN_OVER_USUAL * np.quantile(weights, 0.95))

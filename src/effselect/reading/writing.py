@@ -25,7 +25,7 @@ BLOCK_CELLS = 1 << 21
 DIGEST_ROWS = 2000
 ROWS_DIGEST = "rows.txt"
 SPLIT_OF_ROWS = "splits.npy"
-"""For each input row, the position of its split in `SPLITS`."""
+"""For each input row, the position of its split in `SPLITS`; one past those for a copy, which is in no split."""
 
 
 def write_dataset(
@@ -120,7 +120,7 @@ def _write_singles(
         for column, (field, stored) in zip(columns, fields, strict=True):
             stored.take(field.codes.read(start, len(own)), out=column, mode="clip")
         _gather_rows(columns, own.argsort(kind="stable"), ids)
-        return np.split(ids, np.bincount(own, minlength=len(SPLITS)).cumsum()[:-1])
+        return np.split(ids, np.bincount(own, minlength=len(SPLITS)).cumsum())[: len(SPLITS)]
 
     # Two blocks are prepared while a third is written; more would only hold memory.
     starts = range(0, len(splits), size)

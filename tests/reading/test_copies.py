@@ -1,0 +1,84 @@
+import numpy as np
+import polars as pl
+import pytest
+from decoding import read
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from effselect.reading.events import event_keys
+
+ROWS = 4000
+
+
+def events(rows=ROWS, seed=0, items=200, rate=-1, **cardinalities):
+    """Clicks that follow the item. `request` tells the events apart."""
+    random = np.random.default_rng(seed)
+    item = random.integers(0, items, rows)
+    columns = {name: [f"v{n}" for n in random.integers(0, size, rows)] for name, size in cardinalities.items()}
+    clicks = random.random(rows) < 1 / (1 + np.exp(-rate - np.sin(item)))
+    requests = [f"r{seed}-{n}" for n in range(rows)]
+    return pl.DataFrame({"item": [f"i{n}" for n in item], **columns, "request": requests, "click": clicks.astype(int)})
+
+
+def shuffled(*frames):
+    return pl.concat(frames).sample(fraction=1, shuffle=True, seed=0)
+
+
+def sizes(dataset):
+    return [len(split) for split in (dataset.train, dataset.valid, dataset.test)]
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore": "request"}, {"ignore": "request", "min_count": 2}])
+@pytest.mark.parametrize(
+    "deliver",
+    [lambda log: pl.concat([log] * 3), lambda log: shuffled(log, log, log), lambda log: shuffled(log, log[:200])],
+)
+def test_each_event_counts_once(deliver, options, caplog):
+    dataset = read(deliver(events()), **options)
+    assert sizes(dataset) == [3200, 400, 400]
+    assert "copies of earlier ones are left out" in caplog.text
+    if not options:
+        assert len(np.unique(np.concatenate(list(event_keys(dataset).values())))) == ROWS
+
+
+def test_a_second_delivery_leaves_the_split_of_the_first():
+    log = events(tags=5).with_columns(pl.concat_list("tags", "item"), price=np.random.default_rng(0).random(ROWS))
+    once, twice = (event_keys(read(rows.drop("request"))) for rows in (log, pl.concat([log, log[500:900]])))
+    for split, keys in once.items():
+        np.testing.assert_array_equal(twice[split], keys)
+
+
+def test_copies_are_found_among_common_rows():
+    log = events(items=5, slot=4).drop("request")
+    assert sum(sizes(read(shuffled(log, log)))) == ROWS
+    assert sum(sizes(read(pl.concat([log, log[1000:1500]])))) == pytest.approx(ROWS, abs=5)
+
+
+def test_copies_are_found_despite_their_own_row_numbers():
+    rows = shuffled(events(), events()).with_row_index("number")
+    assert sum(sizes(read(rows, ignore="number"))) == ROWS
+
+
+def test_copies_count_once_in_a_split_by_time_and_a_row_at_another_time_is_another_event():
+    log = events().with_columns(when=np.arange(ROWS) // 10)
+    assert sum(sizes(read(shuffled(log, log), time="when"))) == ROWS
+    assert sum(sizes(read(shuffled(log, log.with_columns(pl.col("when") + 1)), time="when"))) == 2 * ROWS
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(0, 99), st.sampled_from([2, 30, 2000]), st.sampled_from([1, 5, 300]), st.integers(-4, 0), st.booleans()
+)
+def test_equal_rows_of_different_events_all_stay(seed, items, users, rate, is_sorted):
+    log, test = (events(rows, seed + rows, items, rate, user=users).drop("request") for rows in (ROWS, 1000))
+    log = log.with_columns(country=pl.col("user")).sort("click", "item") if is_sorted else log
+    assert sizes(read(log, test=test.with_columns(country=pl.col("user")))) == [3600, 400, 1000]
+
+
+def test_real_logs_with_few_columns_keep_every_row(samples):
+    for path, label, columns in (
+        ("avazu/train.csv", "click", ["device_ip", "device_model", "site_id", "C14"]),
+        ("talkingdata/train_sample.csv", "is_attributed", ["ip", "app", "device", "os", "channel"]),
+    ):
+        rows = pl.read_csv(samples / path, columns=[label, *columns])
+        assert sum(sizes(read(rows[:-9000], test=rows[-9000:], label=label, categorical=columns))) == len(rows)
