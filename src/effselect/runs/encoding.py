@@ -12,12 +12,12 @@ from effselect.dataset import Batch, Layout, Shard
 from effselect.errors import look_up, require
 from effselect.forks import call_with_polars
 from effselect.reading.encoder import Encoder
+from effselect.reading.formats import format_of
 from effselect.reading.options import Data, as_sources
 from effselect.reading.schema import Schema
 from effselect.runs.record import VOCABULARY, checksum
 from effselect.runs.snapshot import Snapshot
 
-TYPED_SUFFIXES = (".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc", ".json", ".jsonl", ".ndjson")
 # A server holds a few runs at once, and loads a new one each day.
 KEPT_ENCODERS = 8
 _encoders: dict[str, Encoder] = {}
@@ -45,7 +45,7 @@ def encoded_shards(
             continue
         flag, rules = f"--{name.replace('_', '-')}", encoder.schema.fields
         if name in ("encoding", "separator", "quoting"):
-            has_text = any(path.suffix.lower() not in TYPED_SUFFIXES for path in encoder.input_files(data))
+            has_text = any(format_of(path) == "text" for path in encoder.input_files(data))
             require(has_text, f"{flag} describes CSV and TSV files, and DATA has none. Leave it out.")
         elif name == "decimal":
             has_numbers = any(rule.transform != "text" for rule in rules)
