@@ -32,7 +32,7 @@ from effselect.reading.sources import inputs_by_split
 from effselect.refresh.ledger import per_id
 from effselect.runs.record import INTERACTIONS
 from effselect.runs.run import Run
-from effselect.runs.values import scores_table, vocabulary_table
+from effselect.runs.values import candidate_values, scores_table, vocabulary_table
 from effselect.runs.workspace import Workspace, claim
 
 logger = logging.getLogger(__name__)
@@ -135,8 +135,9 @@ def _found(
     trainer, layout, stage = settings.trainer(workspace.stages), dataset.layout, workspace.stage
     plan, scores = Plan(layout, layout.value_mask(), layout.hashed), dataset.counts
     if source:
-        plan = Plan(layout, per_id(source.vocabulary, dataset, "row") > 0, source.layout.hashed)
-        scores = per_id(source.scores, dataset, "score")
+        values = candidate_values(dataset)
+        plan = Plan(layout, per_id(source.vocabulary, values, layout, "row")["row"] > 0, source.layout.hashed)
+        scores = per_id(source.scores, values, layout, "score")["score"]
     smaller = plan.apply(dataset)
     with stage("interactions"):
         ranked, stages = search(smaller, trainer, options)

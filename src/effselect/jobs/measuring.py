@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -32,15 +32,30 @@ def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Record:
     return figures if groups is None else figures | {"group_auc": outcomes.group_auc(groups)}
 
 
+class HeldOut(NamedTuple):
+    valid: Outcomes
+    test: Outcomes
+
+
+def held_out(model: ClickModel, dataset: Dataset, device: Device) -> HeldOut:
+    return HeldOut(evaluate(model, dataset.valid, device), evaluate(model, dataset.test, device))
+
+
 def model_figures(
     trained: Trained, dataset: Dataset, reference: tuple[str, ClickModel, Dataset] | None, device: Device
 ) -> Record:
     """How the selected model trained and how it does, beside a named reference where there is one."""
-    metrics, tests = {}, []
-    for name, model, own in (("selected", trained.model, dataset), *filter(None, [reference])):
-        valid, test = (evaluate(model, split, device) for split in (own.valid, own.test))
-        metrics[name] = {"valid": quality(valid, own.valid.groups), "test": quality(test, own.test.groups)}
-        tests.append(test)
+    models = [("selected", trained.model, dataset), *filter(None, [reference])]
+    return figures_of(trained, dataset, {name: held_out(model, rows, device) for name, model, rows in models}, device)
+
+
+def figures_of(trained: Trained, dataset: Dataset, outcomes: dict[str, HeldOut], device: Device) -> Record:
+    """The same from outcomes that are at hand: those of the `selected` model first."""
+    metrics = {
+        name: {"valid": quality(valid, dataset.valid.groups), "test": quality(test, dataset.test.groups)}
+        for name, (valid, test) in outcomes.items()
+    }
+    tests = [test for _, test in outcomes.values()]
     training = {
         "device": str(device.place),
         "precision": device.precision,
@@ -48,7 +63,7 @@ def model_figures(
         "best_epoch": trained.history.best.epoch,
         "curve": [asdict(check) for check in trained.history.checks],
     }
-    difference = {"test_auc_drop": asdict(auc_drop(tests[1], tests[0]))} if reference else {}
+    difference = {"test_auc_drop": asdict(auc_drop(tests[1], tests[0]))} if len(tests) > 1 else {}
     return {"metrics": metrics, "training": training} | difference
 
 

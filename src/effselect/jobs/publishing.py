@@ -10,6 +10,7 @@ from effselect import ranks
 from effselect.dataset import Dataset, Layout
 from effselect.files import save_tensors
 from effselect.jobs import measuring
+from effselect.jobs.config import absolute_sources
 from effselect.jobs.settings import Settings, versions
 from effselect.models.click_model import ClickModel
 from effselect.reading.read import rows_digest
@@ -71,6 +72,7 @@ def _write(
                 ),
                 **({"metrics": {}, "gate": None, "days": [rows_digest(dataset)]} | selection.figures),
                 "data_digest": rows_digest(dataset, of_data=True),
+                "valid_files": (absolute_sources(settings.data.valid) or []) if settings.data.valid else None,
                 "fields": fields,
                 "ranks": ranks.count(),
                 "seconds": workspace.seconds,

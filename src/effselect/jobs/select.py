@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from effselect.dataset import Dataset, Plan
 from effselect.errors import GateError, require
@@ -17,13 +18,12 @@ from effselect.jobs.refresh import refresh
 from effselect.jobs.settings import Settings, in_folder, picked, versions
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
-from effselect.refresh.evidence import Evidence
-from effselect.refresh.ledger import day_ledger
-from effselect.runs.record import EVIDENCE, Record
+from effselect.reading.sources import inputs_by_split
+from effselect.refresh.first_run import first_state
+from effselect.runs.record import Record
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, named_values, scores_table, vocabulary_table
 from effselect.runs.workspace import Workspace, claim
-from effselect.scoring.loss_terms import loss_terms
 from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget
 from effselect.selection.gate import Gate
@@ -46,6 +46,7 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
     if "previous" in options:
         return in_folder(options.get("out"), lambda out: refresh(out, options))
     require("ageing" not in options, "--ageing applies only with --previous.")
+    require(not options.get("accept_shift"), "--accept-shift applies only with --previous.")
     settings, selection = Settings.of(options), picked(SelectionOptions, options)
     require_used(settings.scoring, [settings.scoring.method])
     recorded = settings.recorded("select", **asdict(selection), show_values=options.get("show_values", False))
@@ -99,7 +100,7 @@ class _Job:
         choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
         dataset, plan, device, stage = self.dataset, choice.plan, self.trainer.device, self.workspace.stage
         figures: Record = {"gate": choice.gate}
-        model, tables = None, {}
+        model, tables = None, dict[str, pl.DataFrame]()
         if choice.selected:
             model = choice.selected.model
             with stage("evaluate"):
@@ -109,8 +110,11 @@ class _Job:
                 with stage("refit"):
                     model = self._refit(choice).model
             with stage("evidence"):
-                terms = loss_terms(model, dataset.train, device, remap=plan.remap(dataset.hashes))
-                tables[EVIDENCE] = day_ledger(dataset, Evidence.of_day(dataset, terms, plan.kept))
+                given = inputs_by_split(self.settings.sources, self.settings.data)
+                state, tables = first_state(
+                    dataset, plan, model, figures["metrics"]["selected"]["valid"], given, device
+                )
+                figures |= state
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
         selection = Selection(
             dataset=dataset,

@@ -32,6 +32,11 @@ def share_text(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
+def left_out_text(left_out: dict[str, int]) -> str:
+    reasons = {"learned": "were learned already", "old": "are far older than those that were learned already"}
+    return ", and ".join(f"{rows:,} rows {reasons[name]}" for name, rows in left_out.items() if rows) + "."
+
+
 def selection_sentence(record: Record) -> str:
     values, metrics = record["values"], record["metrics"]
     share = share_text(values["kept"] / values["candidates"])
@@ -41,6 +46,11 @@ def selection_sentence(record: Record) -> str:
     if "selected" not in metrics:
         return f"{kept}; no model was trained, so what that costs is unmeasured."
     auc = metrics["selected"]["test"]["auc"]
+    if "changes" in record and not record["gate"]["passed"]:
+        return (
+            f"{kept} and the previous model, with a test AUC of {auc:.4f}: the held-out rows do not show that a "
+            "refreshed one is no worse. Today's evidence is stored for the next refresh."
+        )
     if changes := record.get("changes"):
         return (
             f"{kept}, as {changes['entered']:,} entered and {changes['left']:,} left; the test AUC is {auc:.4f} "
@@ -107,9 +117,10 @@ def caveats(record: Record) -> list[str]:
     notes, gate = [], record.get("gate")
     if gate and gate["rows"] < record["values"]["candidates"]:
         drop, change = gate["auc_drop"], "refresh" if "changes" in record else "size"
+        changed = "changed" if gate["passed"] else "would have changed"
         notes.append(
             f"On {gate['judged_rows']:,} held-out {gate['judged_on']}, this {change} "
-            f"changed AUC by {-drop['value']:+.4f} "
+            f"{changed} AUC by {-drop['value']:+.4f} "
             f"(standard error {drop['error']:.4f}). The confidence that it loses at most {gate['max_auc_drop']:g} AUC "
             f"and {gate['max_logloss_rise']:.2g} logloss is {min(gate['confidence'], 0.99):.0%}."
         )
@@ -117,6 +128,9 @@ def caveats(record: Record) -> list[str]:
     if rarer < FEW_POSITIVES:
         kind = "positives" if rarer == record["positives"]["test"] else "negatives"
         notes.append(f"The test rows hold only {rarer} {kind}: too few to tell methods apart.")
+    if any(record.get("left_out_rows", {}).values()):
+        notes.append(f"{left_out_text(record['left_out_rows'])} They were left out.")
+    notes += [f"Published with --accept-shift: {shift}" for shift in record.get("accepted_shifts", [])]
     changes = record.get("changes", {})
     if returned := changes.get("returned_fields"):
         notes.append(

@@ -56,7 +56,7 @@ def _gate_chart(record: Record) -> Chart:
     reference = "previous model" if "changes" in record else "full model"
     traces = [
         series("sizes tried", COLOURS[0], [point(trial) for trial in gate["trials"]]),
-        series("chosen", COLOURS[1], [point(gate)], "markers"),
+        series("chosen" if gate["passed"] else "not published", COLOURS[1], [point(gate)], "markers"),
         level(reference, ((smallest, 0), (candidates, 0)), "solid"),
         level("limit", ((smallest, limit), (candidates, limit)), "dash"),
     ]

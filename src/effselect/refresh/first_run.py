@@ -1,0 +1,34 @@
+"""What a run without `--previous` stores for its first refresh."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+from effselect.dataset import Dataset, Plan
+from effselect.models.click_model import ClickModel
+from effselect.reading.schema import Schema
+from effselect.refresh.evidence import Evidence
+from effselect.refresh.history import first_day, recorded
+from effselect.refresh.learned_rows import LearnedRows
+from effselect.refresh.ledger import day_ledger
+from effselect.refresh.new_rows import Delivery
+from effselect.runs.record import EVIDENCE, LEARNED, SCHEMA, Record
+from effselect.runs.values import candidate_values
+from effselect.scoring.loss_terms import loss_terms
+from effselect.training.device import Device
+
+
+def first_state(
+    dataset: Dataset, plan: Plan, model: ClickModel, valid: Record, given: Collection[str], device: Device
+) -> tuple[Record, dict[str, pl.DataFrame]]:
+    """Keys for `run.json`, and files by name.
+
+    `valid` is the model's quality on the validation rows, and `given` names the splits that were not cut from DATA.
+    """
+    assert dataset.folder is not None
+    values, delivery = candidate_values(dataset), Delivery.of(dataset, given)
+    terms = loss_terms(model, dataset.train, device, remap=plan.remap(dataset.hashes))
+    ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, plan.kept))
+    learned = LearnedRows.none().after(delivery.keys, delivery.times)
+    day = first_day(dataset, Schema.load(dataset.folder / SCHEMA), values, valid)
+    return {"history": recorded([day]), "deliveries": learned.deliveries}, {EVIDENCE: ledger, LEARNED: learned.keys}

@@ -1,0 +1,106 @@
+"""Today's rows without those that the run has learned already, or that are far older than those."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from effselect import ranks
+from effselect.dataset import Dataset, Split
+from effselect.dataset.storage import SPLITS
+from effselect.errors import require
+from effselect.reading.events import event_keys, event_times
+from effselect.reading.splits import SHARE
+from effselect.reading.writing import SPLIT_OF_ROWS
+from effselect.refresh.learned_rows import LearnedRows
+from effselect.runs.summary import left_out_text
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The rows of DATA, in the order in which they were given. Those of `--valid` and `--test` are not among them."""
+
+    dataset: Dataset
+    names: list[str]
+    """The splits that DATA was cut into."""
+    places: np.ndarray
+    """Each row's position among those splits, laid end to end."""
+    keys: np.ndarray
+    times: np.ndarray | None
+    given_valid_keys: np.ndarray | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, given: Collection[str]) -> Self:
+        """`given` names the splits that have files or tables of their own."""
+        assert dataset.folder is not None
+        names = [name for name in SPLITS if name == "train" or name not in given]
+        split_of_row = np.load(dataset.folder / SPLIT_OF_ROWS)
+        split_of_row = split_of_row[np.isin(split_of_row, [SPLITS.index(name) for name in names])]
+        places = np.argsort(np.argsort(split_of_row, kind="stable"))
+        keys = {name: key >> 1 << 1 | getattr(dataset, name).labels for name, key in event_keys(dataset).items()}
+        by_split = event_times(dataset)
+        times = by_split and np.concatenate([by_split[name] for name in names])[places]
+        return cls(
+            dataset,
+            names,
+            places,
+            np.concatenate([keys[name] for name in names])[places],
+            times if isinstance(times, np.ndarray) and np.isfinite(times).all() else None,
+            None if "valid" in names else keys["valid"],
+        )
+
+    def without(self, learned: LearnedRows, earliest_time: float, seed: int) -> tuple[Self, dict[str, int]]:
+        """The new rows, split afresh if there were others, and how many were left out for each reason."""
+        is_learned = learned.recognised(self.keys, self.times)
+        is_old = ~is_learned & (self.times is not None and self.times < earliest_time)
+        is_new, left_out = ~is_learned & ~is_old, {"learned": int(is_learned.sum()), "old": int(is_old.sum())}
+        dataset = replace(self.dataset, valid=self._unlearned_valid(learned))
+        if is_new.all():
+            return replace(self, dataset=dataset), left_out
+        account = left_out_text(left_out)
+        times = None if self.times is None else self.times[is_new]
+        rows, places = reduce(Split.joined, (getattr(dataset, name) for name in self.names)), self.places[is_new]
+        parts = _cut(rows.labels[places], times, len(self.names), seed)
+        require(
+            all(len(np.unique(rows.labels[places[part]])) == 2 for part in parts),
+            f"{account} The other {len(places):,} are too few to learn from. Give newer rows."
+            + " With --accept-shift, old rows are learned too." * bool(left_out["old"]),
+        )
+        # The passes over a split need each rank's rows to lie together.
+        rank_of_row = np.repeat(np.arange(len(rows.shards)) % ranks.count(), [len(shard) for shard in rows.shards])
+        splits = {}
+        for name, part in zip(self.names, parts, strict=True):
+            chosen = places[np.sort(part)]
+            splits[name] = rows.subset(chosen[np.argsort(rank_of_row[chosen], kind="stable")])
+        dataset = replace(dataset, valid=splits.get("valid", dataset.valid), test=splits.get("test", dataset.test))
+        dataset = dataset.with_training_rows(splits["train"])
+        return replace(self, dataset=dataset, places=places, keys=self.keys[is_new], times=times), left_out
+
+    def _unlearned_valid(self, learned: LearnedRows) -> Split:
+        valid = self.dataset.valid
+        if self.given_valid_keys is None or not (is_learned := learned.recognised(self.given_valid_keys, None)).any():
+            return valid
+        account = f"{is_learned.sum():,} of the {len(valid):,} --valid rows were learned already, so they cannot judge."
+        require(len(np.unique(valid.labels[~is_learned])) == 2, f"{account} Give other rows, or --valid none.")
+        logger.warning("%s They are left out.", account)
+        return valid.subset(np.flatnonzero(~is_learned))
+
+
+def _cut(labels: np.ndarray, times: np.ndarray | None, count: int, seed: int) -> list[np.ndarray]:
+    """Positions for training and each held-out split: the latest where times allow, or else drawn by class."""
+    shares = 1 - SHARE * np.arange(count - 1, 0, -1)
+    if times is not None and len(times):
+        order = np.argsort(times, kind="stable")
+        ordered = times[order]
+        parts = np.split(order, ordered.searchsorted(ordered[(shares * len(order)).astype(int)]))
+        if min(map(len, parts)) >= SHARE / 2 * len(order):
+            return parts
+    random = np.random.default_rng(seed)
+    classes = (random.permutation(np.flatnonzero(labels == label)) for label in (0, 1))
+    by_class = [np.split(rows, (shares * len(rows)).astype(int)) for rows in classes]
+    return [np.concatenate(pair) for pair in zip(*by_class, strict=True)]

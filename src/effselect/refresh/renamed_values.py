@@ -1,0 +1,58 @@
+"""Known values that have come back in another spelling or another column.
+
+Shares of unknown values cannot show these where ids come and go anyway, or where two columns count from 1.
+"""
+
+import polars as pl
+
+# The most frequent values of each field carry enough of its traffic, and bound the work.
+COMPARED_VALUES = 5000
+# Short ids can differ by case or punctuation alone, but not on this share of a field's traffic.
+MIN_RESPELLED_SHARE = 0.2
+# How much better each of two columns must resemble the other's past than its own. Sampling favours neither.
+SWAP_RATIO = 1.2
+MIN_SWAP_GAIN = 0.1
+
+
+def renamed_values(today: pl.DataFrame, ledger: pl.DataFrame) -> list[str]:
+    """A sentence for each finding. `today` has `field`, `value`, `occurrences`, and whether the value is `known`."""
+    now, earlier = _frequent(today, "occurrences"), _frequent(ledger, "traffic")
+    return _swapped(now, earlier) + _respelled(now, earlier)
+
+
+def _frequent(values: pl.DataFrame, measure: str) -> pl.DataFrame:
+    """With each value's `share` of its field."""
+    amount = pl.col(measure).cast(pl.Float64)
+    return (
+        values.filter(pl.col("value").is_not_null(), amount > 0)
+        .with_columns(share=amount / amount.sum().over("field"))
+        .filter(amount.rank("ordinal", descending=True).over("field") <= COMPARED_VALUES)
+    )
+
+
+def _respelled(now: pl.DataFrame, earlier: pl.DataFrame) -> list[str]:
+    plain = pl.col("value").str.to_lowercase().str.replace_all(r"[\W_]+", "-").str.strip_chars_start("0")
+    gone = earlier.join(now, ["field", "value"], "anti").select("field", plain)
+    respelled = now.filter(~pl.col("known")).with_columns(plain).join(gone, ["field", "value"], "semi")
+    shares = respelled.group_by("field").agg(pl.col("share").sum()).filter(pl.col("share") >= MIN_RESPELLED_SHARE)
+    return [
+        f"{field!r} spells known values with other case, punctuation or leading zeros in {share:.0%} of its cells."
+        for field, share in sorted(shares.rows())
+    ]
+
+
+def _swapped(now: pl.DataFrame, earlier: pl.DataFrame) -> list[str]:
+    """By the Bhattacharyya coefficient of each field's values today with each field's earlier ones."""
+    pairs = now.select("field", "value", "share").join(earlier.select("field", "value", "share"), "value")
+    sums = pairs.group_by("field", "field_right").agg((pl.col("share") * pl.col("share_right")).sqrt().sum())
+    likeness = {(field, other): figure for field, other, figure in sums.rows()}
+
+    def resembles(field: str, other: str) -> bool:
+        itself = likeness.get((field, field), 0)
+        return likeness.get((field, other), 0) > max(SWAP_RATIO * itself, itself + MIN_SWAP_GAIN)
+
+    return [
+        f"{field!r} and {other!r} look swapped: each holds the other's values."
+        for field, other in sorted(likeness)
+        if field < other and resembles(field, other) and resembles(other, field)
+    ]

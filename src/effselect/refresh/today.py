@@ -1,0 +1,78 @@
+"""Today's rows as the previous run sees them: what they say about the day, and about each value."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from effselect.dataset import Dataset, Layout
+from effselect.refresh.evidence import Evidence
+from effselect.refresh.history import Day, history_of, next_day
+from effselect.refresh.joint_effects import joint_pulls
+from effselect.refresh.ledger import day_ledger, evidence_in, merged, per_id, vocabulary_numbers
+from effselect.refresh.renamed_values import renamed_values
+from effselect.refresh.shifts import shifts
+from effselect.runs.record import EVIDENCE
+from effselect.runs.run import Run
+from effselect.runs.values import candidate_values
+from effselect.scoring.loss_terms import loss_terms
+from effselect.training.device import Device
+from effselect.training.evaluation import evaluate
+
+# After three days, four fifths of the ledger's traffic is theirs.
+SETTLING_DAYS = 3
+
+
+@dataclass(frozen=True)
+class TableView:
+    """A dataset as the model with some vocabulary sees it. The arrays are per id of the dataset as it was read."""
+
+    has_row: np.ndarray
+    ids: np.ndarray
+    dataset: Dataset
+
+
+class Today:
+    def __init__(self, dataset: Dataset, previous: Run, device: Device) -> None:
+        self.dataset, self._previous, self._device = dataset, previous, device
+        self._values = candidate_values(dataset)
+        self._ledger = pl.read_parquet(previous.file(EVIDENCE), glob=False)
+        self._earlier = per_id(self._ledger, self._values, dataset.layout, "occurrences", "pull", "curvature")
+        self.old = self.under(previous.vocabulary, previous.layout)
+        self._before = evaluate(previous.predictor.model, self.old.dataset.train, device, rough=True)
+
+    def under(self, vocabulary: pl.DataFrame, layout: Layout) -> TableView:
+        dataset = self.dataset
+        rows = per_id(vocabulary, self._values, dataset.layout, "row")["row"]
+        ids = layout.ids_of(dataset.layout.vocabulary_of_ids(), rows, dataset.hashes)
+        return TableView(rows > 0, ids, dataset.remapped(layout, ids))
+
+    def inspected(self, allowed_leaks: set[str]) -> tuple[list[Day], list[str]]:
+        """The run's history with today at its end, and each way in which today differs from the days before."""
+        dataset, schema, is_known = self.dataset, self._previous.schema, self._earlier["occurrences"] > 0
+        history = history_of(self._previous, self._ledger)
+        day = next_day(dataset, schema, self._values, is_known, self._before)
+        is_value = dataset.layout.value_mask()
+        values = self._values.with_columns(occurrences=dataset.occurrences[is_value], known=is_known[is_value])
+        ids = pl.col("field").is_in([rule.vocabulary for rule in schema.fields if rule.transform == "text"])
+        # The ledger leans to the old ways for a few days after new ones were accepted.
+        is_settling = any(earlier.accepted for earlier in history[-SETTLING_DAYS:])
+        found = [] if is_settling else renamed_values(values.filter(ids), self._ledger.filter(ids))
+        found += shifts(day, history, schema, self._before, allowed_leaks)
+        return [*history, replace(day, accepted=bool(found))], found
+
+    def ledger(self, ageing: float) -> pl.DataFrame:
+        """All days' evidence. The previous model has seen none of today's rows, so nothing in it is memorised."""
+        dataset, layout, had_row = self.dataset, self.dataset.layout, self.old.has_row
+        terms = loss_terms(self._previous.predictor.model, dataset.train, self._device, remap=self.old.ids)
+        variances = evidence_in(self._ledger).variances(vocabulary_numbers(self._ledger, layout), len(layout.sizes))
+        pulls = joint_pulls(
+            dataset,
+            self._before.logits,
+            terms.change / np.maximum(terms.curvature, 1e-12) * had_row,
+            had_row,
+            ageing * self._earlier["pull"].astype(float),
+            ageing * self._earlier["curvature"] + np.repeat(1 / variances, layout.sizes),
+        )
+        evidence = replace(Evidence.of_day(dataset, terms, had_row), pull=pulls)
+        return merged(self._ledger, day_ledger(self._values, layout, evidence), self._previous.vocabulary, ageing)
