@@ -94,7 +94,12 @@ def test_a_value_seen_once_a_day_enters_in_time():
 def test_evidence_ages_and_ids_that_have_gone_free_their_rows(first):
     run = first
     for number in range(1, 5):
-        run = effselect.select(day(number).with_columns(item="v2-" + pl.col("item")), previous=run.path, ageing=0.5)
+        run = effselect.select(
+            day(number).with_columns(item="v2-" + pl.col("item")),
+            previous=run.path,
+            ageing=0.5,
+            accept_shift=number == 1,
+        )
     items = run.vocabulary.filter(field="item")["value"]
     assert items.str.starts_with("v2-").mean() > 0.7
     top = first.scores.filter(field="item").row(0, named=True)
@@ -174,6 +179,10 @@ def test_lists_hashed_rows_required_values_and_dates_carry_on():
         ({"ignore": "site"}, "--ignore"),
         ({"refit": True}, "--refit"),
         ({"ageing": 2}, "--ageing"),
+        ({"weight_decay": 0.5}, "--weight-decay does not apply"),
+        ({"points": 3}, "--points"),
+        ({"split": "time"}, "not split by time"),
+        ({"decimal": ","}, "--decimal"),
         ({"keep": "200B"}, "do not fit"),
     ],
 )

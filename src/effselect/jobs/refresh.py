@@ -15,7 +15,7 @@ from effselect.dataset import Dataset
 from effselect.errors import GateError, require
 from effselect.jobs import measuring
 from effselect.jobs.publishing import Selection, publish
-from effselect.jobs.refresh_options import RefreshOptions
+from effselect.jobs.refresh_options import RefreshOptions, is_timed
 from effselect.jobs.settings import versions
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
@@ -44,7 +44,7 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
     inputs = input_files(settings.sources, settings.data)
     with claim(out, "select", options.recorded, inputs, overwrite=settings.overwrite) as workspace:
         with workspace.stage("read"):
-            schema = replace(previous.schema, split="time") if previous.schema.time else previous.schema
+            schema = replace(previous.schema, split="time") if is_timed(previous) else previous.schema
             # The schema knows the time column. Not naming it lets one day's rows, all of one date, split at random.
             dataset = read(settings.sources, replace(settings.data, time=None), schema, every_value=True)
         digest, fingerprint = rows_digest(dataset), f"{dataset.fingerprint} after {previous.checksum}"

@@ -48,8 +48,8 @@ class RefreshOptions:
             "--weight-decay does not apply with --previous: there, --ageing sets how fast rows shrink. Leave it out.",
         )
         require(
-            given.get("split") != "time" or previous.schema.time is not None,
-            f"--split is time, but {previous.path} has no time column. Leave it out, or start afresh with --time.",
+            given.get("split") != "time" or is_timed(previous),
+            f"--split is time, but {previous.path} was not split by time. Leave it out, or start afresh with --time.",
         )
         recorded = settings.recorded(
             "select",
@@ -63,6 +63,11 @@ class RefreshOptions:
             _require_readable(settings, previous)
         changed = [name for name in TABLE_OPTIONS if recorded[name] not in (earlier[name], inherited[name])]
         return cls(settings, selection, options["ageing"], given.get("accept_shift", False), recorded, changed)
+
+
+def is_timed(run: Run) -> bool:
+    """Whether its rows came with times, though a day with one date only is split at random."""
+    return run.schema.split == "time" or any(delivery["times"] for delivery in run.record.get("deliveries", [])[:1])
 
 
 def _inherited(previous: Run) -> dict[str, Any]:

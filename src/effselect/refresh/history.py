@@ -1,5 +1,6 @@
 """A few figures about each of a run's latest days, which `run.json` keeps as its `history`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -55,6 +56,8 @@ class Day:
     """A first run cannot show how ids come and go, so its `unknown` shares are rough."""
     accepted: bool = False
     """Whether it took `--accept-shift` to publish the day."""
+    renamed: Sequence[str] = ()
+    """The fields whose known values came in another spelling or column."""
 
     @classmethod
     def from_dict(cls, stored: Record) -> Self:

@@ -14,10 +14,13 @@ SWAP_RATIO = 1.2
 MIN_SWAP_GAIN = 0.1
 
 
-def renamed_values(today: pl.DataFrame, ledger: pl.DataFrame) -> list[str]:
-    """A sentence for each finding. `today` has `field`, `value`, `occurrences`, and whether the value is `known`."""
+def renamed_values(today: pl.DataFrame, ledger: pl.DataFrame) -> dict[str, str]:
+    """A sentence for each affected field.
+
+    `today` has `field`, `value`, `occurrences`, and whether the value is `known`.
+    """
     now, earlier = _frequent(today, "occurrences"), _frequent(ledger, "traffic")
-    return _swapped(now, earlier) + _respelled(now, earlier)
+    return _respelled(now, earlier) | _swapped(now, earlier)
 
 
 def _frequent(values: pl.DataFrame, measure: str) -> pl.DataFrame:
@@ -30,18 +33,18 @@ def _frequent(values: pl.DataFrame, measure: str) -> pl.DataFrame:
     )
 
 
-def _respelled(now: pl.DataFrame, earlier: pl.DataFrame) -> list[str]:
+def _respelled(now: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, str]:
     plain = pl.col("value").str.to_lowercase().str.replace_all(r"[\W_]+", "-").str.strip_chars_start("0")
     gone = earlier.join(now, ["field", "value"], "anti").select("field", plain)
     respelled = now.filter(~pl.col("known")).with_columns(plain).join(gone, ["field", "value"], "semi")
     shares = respelled.group_by("field").agg(pl.col("share").sum()).filter(pl.col("share") >= MIN_RESPELLED_SHARE)
-    return [
-        f"{field!r} spells known values with other case, punctuation or leading zeros in {share:.0%} of its cells."
+    return {
+        field: f"{field!r} spells known values with other case, punctuation or zeros in {share:.0%} of its cells."
         for field, share in sorted(shares.rows())
-    ]
+    }
 
 
-def _swapped(now: pl.DataFrame, earlier: pl.DataFrame) -> list[str]:
+def _swapped(now: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, str]:
     """By the Bhattacharyya coefficient of each field's values today with each field's earlier ones."""
     pairs = now.select("field", "value", "share").join(earlier.select("field", "value", "share"), "value")
     sums = pairs.group_by("field", "field_right").agg((pl.col("share") * pl.col("share_right")).sqrt().sum())
@@ -51,8 +54,8 @@ def _swapped(now: pl.DataFrame, earlier: pl.DataFrame) -> list[str]:
         itself = likeness.get((field, field), 0)
         return likeness.get((field, other), 0) > max(SWAP_RATIO * itself, itself + MIN_SWAP_GAIN)
 
-    return [
-        f"{field!r} and {other!r} look swapped: each holds the other's values."
+    return {
+        field: f"{field!r} and {other!r} look swapped: each holds the other's values."
         for field, other in sorted(likeness)
         if field < other and resembles(field, other) and resembles(other, field)
-    ]
+    }

@@ -19,9 +19,6 @@ from effselect.scoring.loss_terms import loss_terms
 from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
 
-# After three days, four fifths of the ledger's traffic is theirs.
-SETTLING_DAYS = 3
-
 
 @dataclass(frozen=True)
 class TableView:
@@ -55,11 +52,11 @@ class Today:
         is_value = dataset.layout.value_mask()
         values = self._values.with_columns(occurrences=dataset.occurrences[is_value], known=is_known[is_value])
         ids = pl.col("field").is_in([rule.vocabulary for rule in schema.fields if rule.transform == "text"])
-        # The ledger leans to the old ways for a few days after new ones were accepted.
-        is_settling = any(earlier.accepted for earlier in history[-SETTLING_DAYS:])
-        found = [] if is_settling else renamed_values(values.filter(ids), self._ledger.filter(ids))
+        renamed = renamed_values(values.filter(ids), self._ledger.filter(ids))
+        # After such a change was accepted, the ledger still leans to the old values for some days.
+        found = [sentence for field, sentence in renamed.items() if field not in history[-1].renamed]
         found += shifts(day, history, schema, self._before, allowed_leaks)
-        return [*history, replace(day, accepted=bool(found))], found
+        return [*history, replace(day, accepted=bool(found), renamed=list(renamed))], found
 
     def ledger(self, ageing: float) -> pl.DataFrame:
         """All days' evidence. The previous model has seen none of today's rows, so nothing in it is memorised."""
