@@ -39,7 +39,8 @@ class RefreshOptions:
     @classmethod
     def of(cls, given: Mapping[str, Any], previous: Run) -> Self:
         earlier, inherited = previous.record["settings"], _inherited(previous)
-        options = inherited | dict(given) | {"valid": _trusted_rows(given, previous), "weight_decay": None}
+        options = inherited | dict(given)
+        options.update(valid=_trusted_rows(given, previous), weight_decay=None)
         settings, selection = Settings.of(options), picked(SelectionOptions, options)
         require(selection.retrain and not selection.refit, "--previous goes with neither --no-retrain nor --refit.")
         require(0 < options["ageing"] <= 1, f"--ageing is {options['ageing']}; give a share above 0, up to 1.")

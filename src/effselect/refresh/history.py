@@ -1,7 +1,7 @@
 """A few figures about each of a run's latest days, which `run.json` keeps as its `history`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -61,7 +61,8 @@ class Day:
 
     @classmethod
     def from_dict(cls, stored: Record) -> Self:
-        return cls(**stored | {"fields": {name: FieldFigures(**each) for name, each in stored["fields"].items()}})
+        fields = {name: FieldFigures(**figures) for name, figures in stored["fields"].items()}
+        return replace(cls(**stored), fields=fields)
 
 
 def first_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, valid: Record) -> Day:

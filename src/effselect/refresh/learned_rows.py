@@ -103,7 +103,7 @@ def _is_sampled(keys: np.ndarray, share: float) -> np.ndarray:
 def _repeated(earlier: np.ndarray, today: np.ndarray, is_positive: np.ndarray, rows: int) -> np.ndarray:
     """How many of each key's rows today repeat a delivery, given its counts then and now, and today's `rows`."""
     frequent = (earlier > 1) & (today > 0)
-    equal = np.count_nonzero(earlier[frequent] == today[frequent])
+    equal = (earlier[frequent] == today[frequent]).sum()
     is_copy = rows == earlier.sum() and (earlier == today).all()
     if is_copy or _is_above_chance(equal, CHANCE_OF_EQUAL_COUNT * frequent.sum(), frequent.sum()):
         # The other frequent keys are those that new events have added to, or that were repeated in part.
