@@ -13,6 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
+from effselect import ranks
 from effselect.errors import require
 from effselect.reading.events import mixed
 from effselect.reading.places import Places
@@ -43,9 +44,10 @@ MAX_OVERLAP = 0.2
 def find_copies(scan: Scan, places: Places, schema: Schema, labels: np.ndarray, times: np.ndarray | None) -> np.ndarray:
     """Per row of all ranks, whether it repeats an earlier row's event. Given splits that are copies are refused."""
     least = max(MIN_REPEATS, round(MIN_REPEATED_SHARE * min(places.rows.values())))
-    scanned, copies = scanned_columns(scan, places, times), np.zeros(len(labels), bool)
-    if RowHashes(scanned, places).keys(least) is None:
+    copies = np.zeros(len(labels), bool)
+    if RowHashes(scanned_columns(scan, places, times, by_code=ranks.count() == 1), places).keys(least) is None:
         return copies
+    scanned = scanned_columns(scan, places, times)
     numbers, others = unscanned_columns(scan, places, schema, times)
     inputs = np.repeat(np.arange(len(places.rows), dtype=np.uint8), list(places.rows.values()))
     attempts = [(others + numbers + scanned, DISAGREEMENT)]

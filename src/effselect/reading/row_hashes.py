@@ -1,6 +1,6 @@
 """Hashes of the scanned rows, a column at a time, for finding equal rows. They are never stored."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -82,11 +82,18 @@ def _find_first_rows(keys: np.ndarray, slots: np.ndarray, first: np.ndarray) -> 
         first[row] = slots[slot] - 1
 
 
-def scanned_columns(scan: Scan, places: Places, times: np.ndarray | None) -> list[HashedColumn]:
-    """The time, if every row has one, and the fields that have their values already. The most varied come first."""
+def scanned_columns(
+    scan: Scan, places: Places, times: np.ndarray | None, *, by_code: bool = False
+) -> list[HashedColumn]:
+    """The time, if every row has one, and the fields that have their values already. The most varied come first.
+
+    Hashing `by_code` is quicker than by value, but holds on one rank only.
+    """
     fields = [field for field in scan.fields if not field.waits]
     sizes = ranks.summed(np.array([len(field.table) for field in fields], np.int64))
-    columns: list[HashedColumn] = [partial(_field_hashes, fields[n]) for n in np.argsort(-sizes, kind="stable")]
+    columns: list[HashedColumn] = [
+        partial(_field_hashes, fields[n], by_code) for n in np.argsort(-sizes, kind="stable")
+    ]
     if times is not None and not np.isnan(times).any():
         columns.insert(0, lambda: mixed(number_bits(places.own(times))))
     return columns
@@ -140,15 +147,21 @@ def _read_hashes(
     return sums
 
 
-def _field_hashes(field: ScannedField) -> np.ndarray:
-    of_values = _text_hashes(field.table.texts, field.rule.name)
+def _field_hashes(field: ScannedField, by_code: bool) -> np.ndarray:
+    of_values = None if by_code else _text_hashes(field.table.texts, field.rule.name)
+    parts = [np.empty(0, np.uint64)]
+    for _, codes, lengths in field.blocks():
+        hashes = _code_hashes(codes, name_seed(field.rule.name)) if of_values is None else of_values.take(codes)
+        parts.append(_per_row(hashes, lengths))
+    return np.concatenate(parts)
 
-    def blocks() -> Iterator[np.ndarray]:
-        yield np.empty(0, np.uint64)
-        for _, codes, lengths in field.blocks():
-            yield _per_row(of_values.take(codes), lengths)
 
-    return np.concatenate(list(blocks()))
+@kernel()
+def _code_hashes(codes: np.ndarray, seed: np.uint64) -> np.ndarray:
+    hashes = np.empty(len(codes), np.uint64)
+    for place in range(len(codes)):
+        hashes[place] = mixed(np.uint64(codes[place]) + seed)
+    return hashes
 
 
 def _text_hashes(values: Texts, name: str) -> np.ndarray:
