@@ -148,4 +148,5 @@ def test_a_challenges_test_file_without_labels_stays_out(samples, file, tmp_path
     lines = (samples / "criteo/train.txt").read_text().splitlines(keepends=True)[:300]
     file("".join(lines), "set/train.txt")
     file("".join(line[2:] for line in lines), "set/test.txt")
+    file(b"PK", "set/valid.zip")
     assert list(inputs_by_split(tmp_path / "set", DataOptions(preset="criteo"))) == ["train"]

@@ -137,6 +137,14 @@ def test_a_type_that_is_no_field_is_named_unless_it_is_ignored(cells, message, t
         assert content(read(data, ignore="odd")) == content(read(ROWS))
 
 
+def test_a_column_that_cannot_be_decoded_loses_no_rows(tmp_path):
+    rows = ROWS.to_arrow().append_column("odd", pa.array([Decimal(1)] * len(ROWS), pa.decimal256(10, 1)))
+    with pa.ipc.new_file(tmp_path / "a.arrow", rows.schema) as writer:
+        writer.write_table(rows)
+    with pytest.raises(InputError, match="256-bit decimal"):
+        read(tmp_path / "a.arrow")
+
+
 def test_lists_of_floats_are_ids_if_whole_or_declared():
     assert values_of(read(pl.DataFrame(table(tags=[[1.0, 2.0], [3.0]]))), "tags") == {"1", "2", "3"}
     assert values_of(read(pl.DataFrame(table(tags=[[1.5], [2.5]])), multi_valued="tags"), "tags") == {"1.5", "2.5"}

@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from effselect.reading.folders import children
-from effselect.reading.formats import data_suffix
+from effselect.reading.formats import data_suffix, format_of
 from effselect.reading.presets import Preset
 
 _SPLIT_WORDS = {"train": {"train", "training"}, "valid": {"val", "valid", "validation", "dev"}, "test": {"test"}}
@@ -43,4 +43,4 @@ def _by_word(paths: list[Path], split: str) -> list[Path]:
         words = reversed(re.findall("[a-z]+", path.name.lower()))
         return next((name for word in words for name, spellings in _SPLIT_WORDS.items() if word in spellings), None)
 
-    return [path for path in paths if split_of(path) == split]
+    return [path for path in paths if split_of(path) == split and (not path.is_file() or format_of(path))]

@@ -16,6 +16,7 @@ from effselect.reading.structs import Nesting
 from effselect.reading.text_blocks import DAMAGE_ERRORS
 
 TABLE = "The table"
+JSON_RULES = "Each line must be one whole JSON object in UTF-8, with null for NaN, and each key must keep its type."
 # Of a 128-bit decimal, the widest that Polars reads.
 MAX_DECIMAL_DIGITS = 38
 
@@ -79,6 +80,8 @@ class PolarsTable:
                 cells = typed_columns(dict(zip(names, part, strict=False)), place)
                 start += len(part)
                 yield Chunk(cells, len(part), place, start / total)
+            if start < total:  # the batches just end where one of Polars' threads has panicked
+                raise pl.exceptions.PanicException(f"only {start:,} of {total:,} rows were decoded")
 
     def _column(self, name: str) -> pl.Expr:
         if name in self._unreadable:
@@ -127,11 +130,15 @@ def reading_errors(source: str, file_format: str | None = None) -> Iterator[None
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, *DAMAGE_ERRORS) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
+        if isinstance(error, pl.exceptions.PanicException):
+            raise InputError(
+                f"{source} cannot be read: {cause}. Unless it is cut off, a column has a type that is not supported, "
+                "such as a 256-bit decimal, an interval, a union or a list view. Convert that column to text."
+            ) from None
         if file_format is None:
             raise InputError(f"{source} cannot be read: {cause}.") from None
-        raise InputError(
-            f"{source} cannot be read as {file_format}, and may be cut off or in another format: {cause}. {FORMATS}"
-        ) from None
+        rules = JSON_RULES if file_format == "JSON Lines" else "It may be cut off, or in another format."
+        raise InputError(f"{source} cannot be read as {file_format}: {cause}. {rules} {FORMATS}") from None
 
 
 def _arrow_source(table: Any, nesting: Nesting) -> Source:
