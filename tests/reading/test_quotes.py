@@ -28,7 +28,9 @@ def test_stray_quotes_lose_no_rows(titles, ending, file):
     assert content(read(path, quoting="none")) == content(read(rows))
 
 
-@pytest.mark.parametrize("text", ["two\nlines", "1 Main St\nTown, State, 123", "a,\n\nb\n" * 20])
+@pytest.mark.parametrize(
+    "text", ["two\nlines", "1 Main St\nTown, State, 123", "a,\n\nb\n" * 20, "a" + "\n1,b,c" * 20 + ","]
+)
 def test_a_quoted_cell_may_hold_lines(text, file):
     rows = pl.DataFrame(titled({5: text, 119: text}))
     assert content(read(file(rows.write_csv()))) == content(read(rows))

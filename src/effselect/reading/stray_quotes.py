@@ -30,7 +30,9 @@ def enclosed_rows(text: bytes, rows: Rows, separator: str, label: int | None) ->
     # Where quotes protect separators or line breaks in other rows, the writer is known to use them.
     least = FEW_LINES + 1 if (whole < filled).any() else 2
     needed = np.clip(filled, least, MANY_LINES)
-    for row in np.flatnonzero(whole >= needed):
+    # Stray quotes stand in rows of their own, so the lines where they open and close are whole.
+    has_whole_ends = is_whole[rows.lines] & is_whole[rows.lines + heights - 1]
+    for row in np.flatnonzero(has_whole_ends & (whole >= needed)):
         first, height = int(rows.lines[row]), int(heights[row])
         if label is not None and label < rows.cells[row]:
             lines = (text[starts[n] : ends[n]] for n in range(first, first + height) if is_whole[n])
