@@ -10,15 +10,11 @@ import polars as pl
 
 from effselect import ranks
 from effselect.kernels import kernel
+from effselect.reading.leaks import HELD_OUT, Leak, leak_of, list_leak
 from effselect.reading.scan import ScannedField
 from effselect.reading.spool import Spool
 from effselect.reading.texts import Texts
 from effselect.reading.value_table import ValueTable, stable_hashes
-
-HELD_OUT = 4
-"""The kind of a row that is not for training. Those that are have the kind `2 * half + label`."""
-LEAK_AUC = 0.98
-MIN_ROWS_FOR_LEAK = 10
 
 
 @dataclass(frozen=True)
@@ -27,12 +23,23 @@ class Tally:
 
     by_kind: np.ndarray
     weighted: np.ndarray | None
-    list_auc: float | None
-    """For lists, how well the field alone predicts the label."""
+    list_leak: Leak | None
+    """For lists, measured on this rank's first rows."""
 
     @cached_property
     def occurrences(self) -> np.ndarray:
         return sum(self.by_kind.T, np.zeros(len(self.by_kind), np.int64))
+
+
+class LabelRelation(NamedTuple):
+    """How one field relates to the label. It is set in the rows that do not hold its commonest value."""
+
+    leak: Leak
+    set_share: float
+    set_rate: float
+    """The click rate of those rows."""
+    least_odds_ratio: float
+    """Of a click in those rows against the others, less two standard errors."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,8 @@ class Vocabulary:
     occurrences: np.ndarray
     counts: np.ndarray
     hashes: np.ndarray
-    aucs: list[float]
-    """How well each of its fields alone predicts the label."""
+    relations: list[LabelRelation]
+    """One for each of its fields."""
     digest: int
     """Of every value met, in any order."""
 
@@ -62,16 +69,6 @@ class Census(NamedTuple):
     tallies: list[Tally]
 
 
-def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each class's training rows go to the two halves in turn."""
-    kinds = np.full(len(labels), HELD_OUT, np.uint8)
-    for label in (0, 1):
-        rows = training & (labels == label)
-        count = np.count_nonzero(rows)
-        kinds[rows] = np.tile(np.array([label, 2 + label], np.uint8), count // 2 + 1)[:count]
-    return kinds
-
-
 def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -> Tally:
     tally = np.zeros((len(field.table), HELD_OUT), np.uint32)
     weighted = None if weights is None else np.zeros(len(tally))
@@ -80,9 +77,11 @@ def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -
         if weights is not None and weighted is not None:
             own = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
             np.add.at(weighted, codes, own if lengths is None else own.repeat(lengths))
-    return Tally(
-        tally, weighted, _held_out_list_auc(field, kinds, tally) if field.rule.multi_valued and len(kinds) else None
-    )
+    if not (field.rule.multi_valued and len(kinds)):
+        return Tally(tally, weighted, None)
+    rows, codes, lengths = next(field.blocks())
+    assert lengths is not None
+    return Tally(tally, weighted, list_leak(tally, codes, lengths, kinds[rows]))
 
 
 def build_vocabularies(censuses: Sequence[Census], min_count: int) -> list[Counted]:
@@ -114,7 +113,7 @@ def _merged(censuses: Sequence[Census]) -> tuple[Census, Sequence[np.ndarray | s
         Tally(
             added([own.by_kind for own in by_rank]),
             None if by_rank[0].weighted is None else added([own.weighted for own in by_rank]),
-            max(by_rank, key=lambda own: own.by_kind.sum()).list_auc,
+            max(by_rank, key=lambda own: own.by_kind.sum()).list_leak,
         )
         for by_rank in zip(*(census.tallies for census in censuses), strict=True)
     ]
@@ -139,42 +138,23 @@ def _vocabulary(census: Census, min_count: int) -> Counted:
         np.append(occurrences[~frequent].sum(), occurrences[codes]),
         np.append(rare, counts[codes]),
         np.append(np.int32(0), hashes[codes]),
-        [_held_out_auc(own.by_kind) if own.list_auc is None else own.list_auc for own in tallies],
+        list(map(_relation, tallies)),
         int(hashes.sum(dtype=np.int64)),
     )
     return Counted(vocabulary, stored)
 
 
-def _held_out_auc(tally: np.ndarray) -> float:
-    """The AUC in one half of the rows of each value's rate in the other. Mere unique ids score 0.5."""
-    totals = np.array([column.sum() for column in tally.T], float)
-    known = tally[((tally[:, 0] | tally[:, 1]) > 0) & ((tally[:, 2] | tally[:, 3]) > 0)].astype(float)
-    unseen = totals - known.sum(axis=0)
-    unseen[:2] = 0
-    counts = np.vstack([known, unseen])
-    return _auc(_rates(counts, totals), counts[:, 2], counts[:, 3])
-
-
-def _held_out_list_auc(field: ScannedField, kinds: np.ndarray, tally: np.ndarray) -> float:
-    """The same for lists, on the first rows: by the highest rate in each row's list, and by the lowest."""
-    rows, codes, lengths = next(field.blocks())
-    assert lengths is not None
-    rates, starts = _rates(tally[codes], tally.sum(axis=0)), lengths.cumsum() - lengths
-    return max(
-        _auc(pick.reduceat(rates, starts), kinds[rows] == 2, kinds[rows] == 3) for pick in (np.maximum, np.minimum)
+def _relation(tally: Tally) -> LabelRelation:
+    totals = np.array([column.sum() for column in tally.by_kind.T], float).reshape(2, 2).sum(axis=0)
+    usual = tally.by_kind[tally.occurrences.argmax()].reshape(2, 2).sum(axis=0)
+    cells = np.array([totals - usual, usual]) + 0.5  # Haldane's correction, for cells without a row
+    log_odds = np.log(cells[:, 1] / cells[:, 0])
+    return LabelRelation(
+        tally.list_leak or leak_of(tally.by_kind),
+        1 - usual.sum() / totals.sum(),
+        cells[0, 1] / cells[0].sum(),
+        np.exp(log_odds[0] - log_odds[1] - 2 * np.sqrt((1 / cells).sum())),
     )
-
-
-def _rates(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    return (counts[:, 1] + totals[1] / max(totals[:2].sum(), 1)) / (counts[:, 0] + counts[:, 1] + 1)
-
-
-def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> float:
-    _, places = np.unique(rates, return_inverse=True)
-    below, above = np.bincount(places, negatives), np.bincount(places, positives)
-    if min(below.sum(), above.sum()) < MIN_ROWS_FOR_LEAK / 2:
-        return 0.5
-    return float((above * (below.cumsum() - below / 2)).sum() / (below.sum() * above.sum()))
 
 
 @kernel(_nrt=False)

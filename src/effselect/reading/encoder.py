@@ -10,12 +10,13 @@ import polars as pl
 from effselect import progress
 from effselect.dataset import IdLists, Layout, Shard
 from effselect.errors import look_up, require
+from effselect.reading.booleans import spellings_in
 from effselect.reading.chunks import Chunk, Header
 from effselect.reading.delimited import TextFormat
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.presets import PRESETS
 from effselect.reading.roles import list_separators
-from effselect.reading.schema import Schema
+from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.sources import all_chunks, expand, files_behind, open_source
 from effselect.reading.targets import Targets
 from effselect.reading.texts import Texts
@@ -36,9 +37,8 @@ class Encoder:
             replace(schema.layout(layout.values), hashed=layout.hashed) == layout,
             "The schema and the model name different fields, so they come from different runs.",
         )
-        self.schema, self.layout = schema, layout
+        self.layout = layout
         self._preset = look_up(PRESETS, schema.preset, "preset") if schema.preset else None
-        self._transforms = [Transform(rule) for rule in schema.fields]
         self._columns = schema.columns()
         parts = vocabulary.with_columns(pl.col("field", "value").cast(pl.String)).partition_by("field", as_dict=True)
         tables = [
@@ -47,6 +47,10 @@ class Encoder:
         ]
         require(not parts, f"The vocabulary has fields that the model lacks: {[name for (name,) in parts]}.")
         self._tables = [tables[field.vocabulary] for field in layout.fields]
+        rules = (_with_booleans(rule, table) for rule, (table, _) in zip(schema.fields, self._tables, strict=True))
+        self.schema = replace(schema, fields=tuple(rules))
+        """The one to read further rows with: it also says how the vocabulary spells booleans."""
+        self._transforms = [Transform(rule) for rule in self.schema.fields]
 
     def encode(
         self,
@@ -130,6 +134,12 @@ class Encoder:
         if targets is None:
             return Shard(ids, tuple(lists))
         return Shard(ids, tuple(lists), targets.labels(chunk), targets.weights(chunk), targets.groups(chunk))
+
+
+def _with_booleans(rule: FieldRule, vocabulary: ValueTable) -> FieldRule:
+    """A schema of format 1 names no spelling. If the vocabulary has just one, every boolean is read as that."""
+    spellings = spellings_in(vocabulary)
+    return replace(rule, booleans=spellings[0]) if len(spellings) == 1 and not rule.booleans else rule
 
 
 def _lookup(entries: pl.DataFrame, name: str, start: int, size: int) -> tuple[ValueTable, np.ndarray]:

@@ -1,97 +1,309 @@
-"""Ids or numbers, and which decimal mark: decided from how many cells have each form."""
+"""The one place where roles that nobody declared are decided, each with its reason or with a doubt."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from effselect.reading import numbers
-from effselect.reading.chunks import Chunk, Column, Source
-from effselect.reading.numbers import AMBIGUOUS, FORMS, GROUPED_UNDER, OTHER, PROOF_OF, ROUNDED, parse_numbers
-from effselect.reading.roles import chunks_of
-from effselect.reading.schema import FieldRule
+from effselect import ranks
+from effselect.errors import require
+from effselect.reading import decimals, event_time, spelling
+from effselect.reading.booleans import LOWER_CASE, spellings_in
+from effselect.reading.chunks import Source, folded
+from effselect.reading.counting import LabelRelation
+from effselect.reading.doubts import Doubt
+from effselect.reading.names import names_an_id
+from effselect.reading.numbers import OTHER, ROUNDED
+from effselect.reading.options import DataOptions
+from effselect.reading.order import order_effect
+from effselect.reading.outcomes import outcome_doubts
+from effselect.reading.roles import Roles, chunks_of
+from effselect.reading.samples import Sample, ScannedRows, first_rows
+from effselect.reading.scan import Scan
+from effselect.reading.schema import FieldRule, Schema
+from effselect.reading.times import are_dates, find_date_format, fits_format, seconds_of
 from effselect.reading.transforms import NUMBER_FIX, lost_digits
 
-logger = logging.getLogger(__name__)
-
-FRACTIONS = [numbers.FRACTION, numbers.POINT, numbers.COMMA, *AMBIGUOUS]
-MAX_STRAY_SHARE = 0.05
-"""With less other text than this, a column of fractions is numbers with mistakes in it, and not ids."""
-
-
-def count_forms(column: Column) -> np.ndarray:
-    return np.bincount(parse_numbers(column, ".")[1], minlength=FORMS)
+FEW_NUMBERS = 32
+"""So few whole numbers would get about a bin each, so they lose nothing as ids."""
+DOMINANCE = 4
+"""Ids are numbered by age or popularity, so order must explain this many times more than the single values do."""
+TIME_NAMES = ("time", "timestamp", "ts", "date", "datetime", "dt", "day")
+"""Any numbers under these names are times if they follow the rows."""
 
 
-def decimal_mark(forms: np.ndarray) -> str:
-    return "," if forms[PROOF_OF[","]].sum() > forms[PROOF_OF["."]].sum() else "."
+class Inference:
+    """Starts from how the first rows are spelled, which says how to scan them. Each later step revises `schema`.
 
-
-def proven_marks(forms: np.ndarray) -> int:
-    """For how many of the two decimal marks there is a cell that only it explains."""
-    return sum(bool(forms[proof].any()) for proof in PROOF_OF.values())
-
-
-def inferred(rule: FieldRule, forms: np.ndarray, undecided: bool, decimal: str | None) -> FieldRule:
-    """The rule that fits cells with these counts of forms."""
-    if undecided:
-        numeric = forms[FRACTIONS].any() and _stray_share(forms) <= MAX_STRAY_SHARE
-        rule = replace(rule, transform="bins" if numeric else "text")
-    if rule.transform != "bins":
-        return replace(rule, decimal=".", thousands=True)
-    mark = decimal or decimal_mark(forms)
-    return replace(rule, decimal=mark, thousands=bool(decimal or forms[GROUPED_UNDER[mark]].any()))
-
-
-def check_ids(sources: Sequence[Source], name: str, forms: np.ndarray) -> None:
-    """For a column that nobody declared and that was taken for ids."""
-    if forms[ROUNDED] and not forms[OTHER]:
-        chunk, position = _first_cell(sources, name, [ROUNDED])
-        raise lost_digits(chunk, name, position)
-    if forms[FRACTIONS].any() and _stray_share(forms) < 0.5:
-        logger.warning(
-            "Column %r mixes fractions with other text, and is read as ids. Name it in --categorical "
-            "if that is right, and otherwise correct the text.",
-            name,
-        )
-
-
-def check_numbers(
-    sources: Sequence[Source], name: str, training: np.ndarray, decimal: str | None, *, commas_elsewhere: bool = False
-) -> None:
-    """Refuse a column whose training rows leave its decimal mark open.
-
-    `1.234` alone is taken as a fraction, unless other columns show decimal commas.
+    While there are `doubts`, the schema holds the likelier answers, so that the later steps find their doubts too.
     """
-    if decimal or not training[AMBIGUOUS].any():
-        return
-    proven = proven_marks(training)
-    if proven == 2 or (proven == 0 and (training[numbers.COMMA_OR_GROUP] or commas_elsewhere)):
-        chunk, position = _first_cell(sources, name, AMBIGUOUS)
-        raise chunk.refusal(
-            name,
-            position,
-            "which is ambiguous: the mark may set off decimals or thousands. Name the decimal mark with "
-            "--decimal , or --decimal . or name the column in --categorical.",
+
+    def __init__(self, roles: Roles, sources: Mapping[str, Sequence[Source]], options: DataOptions) -> None:
+        self._roles, self._options, self._schema = roles, options, roles.schema
+        self._data, self._sources = sources["train"], [source for split in sources.values() for source in split]
+        self._rules = {rule.name: rule for rule in roles.schema.fields}
+        self.reasons, self.doubts = dict(roles.reasons), list[Doubt]()
+        self.open = set(roles.open)
+        """The columns that may still be ids or numbers."""
+        self._dates: dict[str, np.ndarray] = {}
+        columns = [*roles.schema.columns(), *filter(None, [roles.schema.time])]
+        self._first = first_rows(self._data, list(dict.fromkeys(columns)))
+        for rule in roles.schema.fields:
+            self._from_first_rows(rule, self._first[rule.column])
+        self._bin_scaled_counters()
+        if (time := self._schema.time) and self._schema.split == "time":
+            self._schema = replace(self._schema, time_format=self._time_format(time, self._first[time]))
+        if weight := self._schema.weight:
+            forms = decimals.forms_until_proof(self._data, weight)
+            self._schema = replace(self._schema, weight_decimal=options.decimal or decimals.decimal_mark(forms))
+            self._check_decimal_mark(weight, forms, commas_elsewhere=False)
+        if any(not source.header.match(name) for name in self._dates for source in self._sources):
+            # Given validation and test rows need no time, but then it cannot be scanned as a field.
+            self._choose_time(self._dates, None, lambda _: None)
+
+    @property
+    def schema(self) -> Schema:
+        schema, header = self._schema, self._roles.header
+        require(bool(self._rules), f"{header.source} has no feature column left beside the label {schema.label!r}.")
+        used = {schema.label, schema.weight, schema.group, schema.time, *(rule.column for rule in self._rules.values())}
+        left_out = tuple(name for name in header.names if name not in used)
+        return replace(schema, fields=tuple(self._rules.values()), left_out=left_out)
+
+    def decide_time(self, rows: ScannedRows) -> None:
+        """From rows all over DATA, without their labels, as the split depends on it."""
+        dates = {}
+        for name in self._dates:
+            times = rows.numbers(name)
+            if (times := times if self._rules[name].transform == "time_bins" else self._times(name, times)) is not None:
+                dates[name] = times
+            elif name in self._roles.open:
+                self._rules[name] = FieldRule.of(name)
+                self.open.add(name)
+        given = rows.times() if self._schema.split == "time" and self._schema.time else None
+        ids = [name for name in self._id_columns() if name not in self._dates]
+        self._choose_time(dates, given, lambda cells: rows.owner_of(cells, ids))
+        require(
+            bool(self._schema.time) or self._options.split != "time", "--split time needs a column. Name it in --time."
         )
-    if proven == 0:
-        logger.warning("In column %r, 1.234 is read as a fraction. If it is 1234, give --decimal ,", name)
+
+    def decide_features(self, scan: Scan, rows: ScannedRows, labels: np.ndarray) -> None:
+        """From a sample of the training rows, with their labels."""
+        whole = []
+        for name in [name for name in self._rules if name in self.open]:
+            if not self._by_spelling(name, rows[name]):
+                whole.append(name)
+        self._by_order(whole, rows, labels)
+        for name in self._id_columns():
+            if name in self._roles.open:
+                self._check_exact(scan, name, rows)
+        found = np.array([bool(spellings_in(field.table)) for field in scan.fields], np.int64)
+        for field, has_booleans in zip(scan.fields, ranks.summed(found), strict=True):
+            if has_booleans and self._rules[field.rule.name].transform == "text":
+                self._revise(field.rule.name, booleans=LOWER_CASE)
+
+    def decide_numbers(self, scan: Scan, training: np.ndarray) -> None:
+        """From the forms of all training cells of each numeric column. `training` marks this rank's such rows."""
+        forms = {}
+        for field in scan.fields:
+            if field.waits and field.rule.transform == "bins":
+                name = field.rule.name
+                forms[name], everywhere = ranks.summed(np.array([field.number_forms(training), field.number_forms()]))
+                self._rules[name] = decimals.with_decimal_mark(field.rule, forms[name], self._options.decimal)
+                if everywhere[OTHER] and not self._are_mistakes(name, forms[name]):
+                    del forms[name]
+        commas = any(self._rules[name].decimal == "," for name in forms)
+        for name, counts in forms.items():
+            self._check_decimal_mark(name, counts, commas_elsewhere=commas)
+
+    def find_outcomes(self, relations: Mapping[str, LabelRelation], rows: ScannedRows) -> None:
+        allowed = self._roles.allowed_leaks
+        judged = {name: relations[name] for name, rule in self._rules.items() if not allowed & {name, rule.column}}
+        # An outcome such as a watch time would settle other outcomes, so only varied and harmless ids count.
+        ids = [name for name in self._id_columns() if relations[name].set_share > 0.5]
+        ids = [name for name in ids if not relations[name].leak.is_likely]
+
+        def is_attribute(name: str) -> bool:
+            return not self._rules[name].multi_valued and bool(rows.owner_of(rows[name].codes, ids))
+
+        found = outcome_doubts(judged, self._roles.header.names, is_attribute)
+        leaking = {doubt.column for doubt in found}
+        self.doubts = [doubt for doubt in self.doubts if doubt.column not in leaking] + found
+
+    def _from_first_rows(self, rule: FieldRule, sample: Sample) -> None:
+        name = rule.name
+        if rule.transform == "text" and spellings_in(sample.table):
+            self._revise(name, booleans=LOWER_CASE)
+        if rule.transform == "text" and (rule.multi_valued or sample.holds_lists):
+            brackets = not sample.holds_lists and spelling.is_bracketed(sample)
+            self._settle(name, self.reasons.get(name, "it holds lists"), multi_valued=True, brackets=brackets)
+            return
+        may_be_time = name in self._roles.may_be_time
+        if (may_be_time or name in self._roles.numeric) and are_dates(sample.values):
+            self._as_dates(name, sample)
+            if may_be_time:
+                self._dates[name] = seconds_of(sample.table.texts, self._rules[name].time_format)[sample.codes]
+        elif may_be_time and not sample.forms[OTHER] and (times := self._times(name, sample.numbers)) is not None:
+            self._dates[name] = times
+            self._as_numbers(name, sample, "it holds times, but not the event's")
+        elif rule.transform == "bins" and rule.edges is None:
+            self._as_numbers(name, sample, self.reasons[name])
+        elif name in self.open and len(sample.values) > spelling.MAX_VERSIONS:
+            # So many values show what they are. Any other column is scanned as text, which can still become anything.
+            self._by_spelling(name, sample, decides_ids=sample.share(OTHER) > 0.5)
+        elif name in self.open and sample.share(OTHER) > 0.5 and len(sample.values) > FEW_NUMBERS:
+            self._by_spelling(name, sample)
+
+    def _by_spelling(self, name: str, sample: Sample, *, decides_ids: bool = True) -> bool:
+        """Whether that settles the role. Whole numbers are left to `_by_order`."""
+        if spelling.is_bracketed(sample):
+            if spelling.is_vector(sample):
+                text = f"{name!r} holds vectors of floats, which are no ids. Name it in --ignore."
+                self.doubts.append(Doubt(name, text, "ignore", name))
+                self._leave_out(name, "it holds vectors")
+            else:
+                self._settle(name, "it holds lists in brackets", multi_valued=True, brackets=True)
+        elif self._options.decimal != "," and (longest := spelling.longest_comma_list(sample)):
+            if longest == 2:
+                example = sample.values.filter(sample.values.str.contains(","))[0]
+                text = (
+                    f"{name!r} holds {example!r}, which may be two ids or one number with a decimal comma. "
+                    "Name it in --multi-valued, --numeric or --categorical."
+                )
+                self.doubts.append(Doubt(name, text, "multi_valued", f"{name}=,"))
+            self._settle(name, "it holds ids with commas between them", multi_valued=True, separator=",")
+        elif are_dates(sample.values):
+            self._as_dates(name, sample)
+        elif spelling.has_fractions(sample) and not (names_an_id(name) or spelling.are_versions(sample)):
+            self._as_numbers(name, sample, "it holds fractions")
+        elif decides_ids and (reason := _why_ids(name, sample)):
+            self._settle(name, reason)
+        return name not in self.open
+
+    def _by_order(self, names: Sequence[str], rows: ScannedRows, labels: np.ndarray) -> None:
+        effects = {name: order_effect(rows[name].numbers, labels) for name in names}
+        # Of an item and its price, which settle each other, the one whose order matters less stays the id.
+        for name in sorted(names, key=lambda name: effects[name].shared):
+            shared, individual = effects[name]
+            others = (other for other in self._id_columns() if other not in self.open)
+            if not shared:
+                self._settle(name, "the order of its numbers says nothing about the label")
+            elif shared > DOMINANCE * individual:
+                self._as_numbers(name, rows[name], "the label follows the order of its numbers")
+            elif DOMINANCE * shared > individual and (owner := rows.owner_of(rows[name].codes, others)):
+                self._as_numbers(name, rows[name], f"the label follows its order, and each {owner!r} has one value")
+            else:
+                self._settle(name, "its values differ from their neighbours in click rate")
+
+    def _choose_time(
+        self, dates: Mapping[str, np.ndarray], given: np.ndarray | None, owner_of: Callable[[np.ndarray], str | None]
+    ) -> None:
+        self._dates, by_time, times = {}, self._roles.splits_by_time, given
+        if not self._schema.time:
+            name, reason, doubt = event_time.choose_time(dates, owner_of)
+            if doubt and by_time:
+                self.doubts.append(doubt._replace(option="time", value=doubt.column) if self._options.split else doubt)
+                name = doubt.column if self._options.split else name
+            if name is None or (doubt and not by_time):
+                return
+            time_format, times = self._rules[name].time_format if by_time else None, dates[name]
+            self._leave_out(name, reason, is_read=by_time)
+            split = "time" if by_time else self._schema.split
+            self._schema = replace(self._schema, time=name, time_format=time_format, split=split)
+        for name in dates:
+            if name in self._rules and by_time and times is not None and event_time.agree(dates[name], times):
+                self._leave_out(name, f"it repeats the time, {self._schema.time!r}")
+
+    def _times(self, name: str, numbers: np.ndarray) -> np.ndarray | None:
+        """A column's numbers as times, if they are."""
+        if (seconds := event_time.stamp_seconds(name, numbers)) is not None:
+            return seconds
+        is_counted = folded(name) in TIME_NAMES and event_time.follows_rows(numbers)
+        return numbers if is_counted or (folded(name) == "timestamp" and np.isfinite(numbers).all()) else None
+
+    def _time_format(self, name: str, sample: Sample) -> str | None:
+        """None for plain numbers. --time-format is for the columns that it fits."""
+        given = self._options.time_format
+        if given and fits_format(sample.values, given):
+            return given
+        if sample.share(OTHER) < 0.5:
+            return None
+        if given and not are_dates(sample.values):
+            return given
+        time_format, ambiguity = find_date_format(chunks_of(self._data, name), name)
+        if ambiguity and not given:
+            self.doubts.append(Doubt(name, ambiguity, "time_format", time_format))
+        return given if ambiguity and given else time_format
+
+    def _bin_scaled_counters(self) -> None:
+        """A preset's counters may come scaled to [0, 1), where whole numbers would keep nothing of them."""
+        counters = [rule for rule in self._rules.values() if rule.transform == "log_square"]
+        if any(spelling.has_fractions(self._first[rule.column]) for rule in counters):
+            for rule in counters:
+                self._as_numbers(rule.name, self._first[rule.column], "the preset's counters hold fractions")
+
+    def _are_mistakes(self, name: str, forms: np.ndarray) -> bool:
+        """Deals with text among a column's numbers. Much of it makes the column ids after all."""
+        if name in self._roles.open and forms[OTHER] > spelling.MAX_STRAY_SHARE * forms[1:].sum():
+            self._rules[name], self.reasons[name] = FieldRule.of(name), "it holds text"
+            return False
+        chunk, position = decimals.first_cell(self._sources, name, [OTHER])
+        error = chunk.refusal(name, position, f"which is not a number. {NUMBER_FIX}")
+        if name not in self._roles.open:
+            raise error
+        self.doubts.append(Doubt(name, str(error), "categorical", name))
+        return True
+
+    def _check_exact(self, scan: Scan, name: str, rows: ScannedRows) -> None:
+        error = next(filter(None, ranks.gathered(scan.field(name).objection)), None)
+        if not error and not self._first[name].forms[OTHER] and rows[name].forms[ROUNDED]:
+            chunk, position = decimals.first_cell(self._sources, name, [ROUNDED])
+            error = None if rows[name].forms[OTHER] else lost_digits(chunk, name, position)
+        if error:
+            self.doubts.append(Doubt(name, str(error), "ignore", name))
+
+    def _check_decimal_mark(self, name: str, forms: np.ndarray, *, commas_elsewhere: bool) -> None:
+        if not self._options.decimal:
+            self.doubts += decimals.decimal_doubts(self._sources, name, forms, commas_elsewhere=commas_elsewhere)
+
+    def _id_columns(self) -> Iterable[str]:
+        return [name for name, rule in self._rules.items() if rule.transform == "text" and not rule.multi_valued]
+
+    def _as_dates(self, name: str, sample: Sample) -> None:
+        reason = self.reasons.get(name, "it holds dates, but not the event's")
+        self._settle(name, reason, transform="time_bins", time_format=self._time_format(name, sample))
+
+    def _as_numbers(self, name: str, sample: Sample, reason: str) -> None:
+        self._rules[name] = decimals.with_decimal_mark(self._rules[name], sample.forms, self._options.decimal)
+        self._settle(name, reason, transform="bins", booleans=None)
+
+    def _leave_out(self, name: str, reason: str, *, is_read: bool = False) -> None:
+        if not is_read:
+            self.doubts = [doubt for doubt in self.doubts if (doubt.column, doubt.option) != (name, "time_format")]
+        self._settle(name, reason)
+        del self._rules[name]
+
+    def _settle(self, name: str, reason: str, **changes: object) -> None:
+        self._revise(name, **changes)
+        self.reasons[name] = reason
+        self.open.discard(name)
+
+    def _revise(self, name: str, **changes: object) -> None:
+        self._rules[name] = replace(self._rules[name], **changes)  # type: ignore[arg-type]
 
 
-def refuse_text(sources: Sequence[Source], name: str) -> None:
-    chunk, position = _first_cell(sources, name, [OTHER])
-    raise chunk.refusal(name, position, f"which is not a number. {NUMBER_FIX}")
-
-
-def _stray_share(forms: np.ndarray) -> float:
-    return forms[OTHER] / max(1, forms.sum() - forms[numbers.BLANK])
-
-
-def _first_cell(sources: Sequence[Source], name: str, forms: list[int]) -> tuple[Chunk, int]:
-    """Reads the column again, which spares the quick path from keeping places for messages."""
-    return next(
-        (chunk, int(found.argmax()))
-        for chunk in chunks_of(sources, name)
-        if (found := np.isin(parse_numbers(chunk.columns[name], ".")[1], forms)).any()
-    )
+def _why_ids(name: str, sample: Sample) -> str | None:
+    """None for whole numbers that could be a quantity."""
+    if spelling.is_text(sample) or sample.forms[OTHER]:
+        return "it holds booleans" if len(sample.values) <= 3 and spellings_in(sample.table) else "it holds text"
+    if names_an_id(name):
+        return "it is named as an id"
+    if spelling.has_fractions(sample):
+        return "it holds versions"
+    known = sample.numbers[np.isfinite(sample.numbers)]
+    if len(np.unique(known)) <= FEW_NUMBERS:
+        return "it holds few values"
+    if spelling.has_leading_zeros(sample):
+        return "its numbers have leading zeros"
+    if np.abs(known).max() >= 2**53:
+        return "its numbers are too long for a quantity"
+    return "it counts the rows" if (np.diff(known) > 0).all() else None

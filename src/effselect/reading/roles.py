@@ -1,4 +1,4 @@
-"""Which role each column plays: as the user and the preset say, and otherwise as its cells suggest."""
+"""The roles that the user, a preset and the header declare. `inference` decides the others."""
 
 import logging
 from collections import defaultdict
@@ -10,11 +10,9 @@ from effselect.reading.chunks import Chunk, Header, Source, folded
 from effselect.reading.options import DataOptions
 from effselect.reading.presets import Preset
 from effselect.reading.schema import CALENDAR, FieldRule, Schema
-from effselect.reading.times import find_date_format, holds_numbers, share_of_dates
 
 logger = logging.getLogger(__name__)
 
-TIME_NAMES = ("time", "timestamp", "ts", "date", "datetime", "dt")
 ROLE_NAMES = {
     "text": "ids",
     "bins": "numeric, in bins",
@@ -24,14 +22,10 @@ ROLE_NAMES = {
 
 
 class Roles:
-    """The schema as far as the header, the options and the first rows settle it.
+    """The schema as far as it is declared, with the `reasons` by column. Any other column is text in it."""
 
-    Whether the columns in `undecided` hold ids or numbers is left to the training rows.
-    """
-
-    def __init__(self, sources: Sequence[Source], options: DataOptions, preset: Preset | None) -> None:
-        self._sources, self._options, self._preset = sources, options, preset
-        self._header = header = sources[0].header
+    def __init__(self, header: Header, options: DataOptions, preset: Preset | None) -> None:
+        self.header, self._options, self._preset = header, options, preset
         self._claims: dict[str, str] = {}
         label = self._label()
         weight, group, time = (
@@ -54,32 +48,28 @@ class Roles:
         self._claim("ignore", [name for name in ignored if name not in (weight, time)])
         self.allowed_leaks = set(self._named(options.allow_leak, "allow-leak", self._preset_field_names()))
 
+        self.numeric = {name for name, option in self._claims.items() if option == "numeric"}
+        self.reasons = {name: f"named in --{option}" for name, option in self._claims.items()}
+        unclaimed = [] if preset else [name for name in header.names if name not in self._claims]
+        self._typed = {name: header.declared[name] for name in unclaimed if name in header.declared}
+        self._separators |= {name: " " for name, role in self._typed.items() if role == "list"}
+        self.reasons |= dict.fromkeys(self._typed, "its type in the header")
+        self.may_be_time = {name for name in unclaimed if self._typed.get(name, "numeric") == "numeric"}
+        self.open = {name for name in unclaimed if name not in self._typed and name != group}
+        """The columns about which nothing is declared."""
+        if group:
+            self.reasons.setdefault(group, "named in --group")
+
         rules = self._preset_rules(preset) if preset else self._plain_rules()
-        if options.split == "time" and not time and preset and preset.time:
-            time = header.find(preset.time, " to split by")
-        sampled = [*(rule.column for rule in rules), *filter(None, (time, weight))]
-        self.sample = next(sources[0].chunks(list(dict.fromkeys([*sampled, label]))))
-        dated = {
-            rule.column: share
-            for rule in rules
-            if not preset and self._claims.get(rule.column) in (None, "numeric")
-            if (share := share_of_dates(self.sample.columns[rule.column]))
-        }
-        time = time or self._found_time(dated)
-        rules = [
-            self._completed(rule, rule.column in dated)
-            for rule in rules
-            if rule.column != time or rule.transform in CALENDAR
-        ]
-        require(bool(rules), f"{header.source} has no feature column left beside the label {label!r}.")
-        self.undecided = {
-            rule.column
-            for rule in rules
-            if not preset and rule.column not in self._claims and rule.column != group
-            if rule.transform == "text" and not rule.multi_valued
-        }
-        split = self._split(time)
-        used = {label, weight, group, time, *(rule.column for rule in rules)}
+        if preset:
+            names = (*header.names, *(rule.name for rule in rules))
+            self.reasons = dict.fromkeys(names, f"by --preset {options.preset}") | self.reasons
+            if options.split == "time" and not time and preset.time:
+                time = header.find(preset.time, " to split by")
+        is_given = bool(options.valid and options.test)
+        self.splits_by_time = options.split != "random" and not is_given
+        """Whether the rows are split by the event's time, if there is one."""
+        rules = [self._completed(rule) for rule in rules if rule.column != time or rule.transform in CALENDAR]
         self.schema = Schema(
             fields=tuple(rules),
             label=label,
@@ -87,9 +77,7 @@ class Roles:
             weight=weight,
             group=group,
             time=time,
-            time_format=self._time_format(time) if time and split == "time" else None,
-            split=split,
-            left_out=tuple(name for name in header.names if name not in used),
+            split="given" if is_given else "time" if time and self.splits_by_time else "random",
             preset=options.preset,
             encoding=options.encoding,
             separator=options.separator,
@@ -97,7 +85,7 @@ class Roles:
         )
 
     def _label(self) -> str:
-        header, name = self._header, self._options.label
+        header, name = self.header, self._options.label
         if name is None and self._preset:
             name = next(filter(header.match, self._preset.labels), self._preset.labels[0])
         if name is None:
@@ -110,7 +98,7 @@ class Roles:
 
     def _named(self, texts: Sequence[str], option: str, fields: Sequence[str] = ()) -> list[str]:
         """Columns or a preset's fields. Commas separate names, unless a column is called just that."""
-        header = self._header
+        header = self.header
         names = (name for text in texts for name in ([text] if header.match(text) else text.split(",")))
         return [
             header.match(name) or (name if name in fields else header.find(name, f" for --{option}")) for name in names
@@ -122,12 +110,13 @@ class Roles:
             require(earlier == option, f"{name!r} is named in both --{earlier} and --{option}. Keep one.")
 
     def _plain_rules(self) -> list[FieldRule]:
-        names = (name for name in self._header.names if self._claims.get(name) not in _NO_FEATURE)
-        return [FieldRule.of(name, "bins" if self._claims.get(name) == "numeric" else "text") for name in names]
+        names = (name for name in self.header.names if self._claims.get(name) not in _NO_FEATURE)
+        numeric = self.numeric | {name for name, role in self._typed.items() if role == "numeric"}
+        return [FieldRule.of(name, "bins" if name in numeric else "text") for name in names]
 
     def _preset_rules(self, preset: Preset) -> list[FieldRule]:
         """The preset's fields, and then any other column that the user gave a feature's role."""
-        header, rules = self._header, []
+        header, rules = self.header, []
         declared = {rule.column: rule for rule in self._plain_rules() if rule.column in self._claims}
         for rule in (*preset.fields, *(own for own in preset.optional_fields if header.match(own.column))):
             claim = self._claims.get(header.match(rule.name) or rule.name)
@@ -138,42 +127,12 @@ class Roles:
             rules.append(own or replace(rule, column=column))
         return [*rules, *declared.values()]
 
-    def _found_time(self, dated: dict[str, float]) -> str | None:
-        """The date column that says when a row happened. One that is mostly empty cannot."""
-        names = [name for name, share in dated.items() if share > 0.5 and name not in self._claims]
-        if len(names) > 1 and self._splits_by_time():
-            raise InputError(
-                f"{self._header.source} has several date columns: {', '.join(map(repr, names))}. "
-                "Name the one to split by in --time, or give --split random."
-            )
-        return names[0] if len(names) == 1 else None
-
-    def _splits_by_time(self) -> bool:
-        options = self._options
-        return options.split != "random" and not (options.valid and options.test)
-
-    def _split(self, time: str | None) -> str:
-        if self._options.valid and self._options.test:
-            return "given"
-        require(bool(time) or self._options.split != "time", "--split time needs a column. Name it in --time.")
-        return "time" if time and self._splits_by_time() else "random"
-
-    def _completed(self, rule: FieldRule, dated: bool) -> FieldRule:
+    def _completed(self, rule: FieldRule) -> FieldRule:
         name = rule.column
         rule = replace(rule, vocabulary=self._vocabularies.get(name, rule.vocabulary))
-        if rule.transform == "text" and (name in self._separators or self.sample.columns[name].lengths is not None):
-            return replace(rule, multi_valued=True, separator=self._separators.get(name))
-        if dated:
-            return replace(rule, transform="time_bins", time_format=self._date_format(name))
+        if rule.transform == "text" and name in self._separators:
+            return replace(rule, multi_valued=True, separator=self._separators[name])
         return rule
-
-    def _time_format(self, name: str) -> str | None:
-        if not self._options.time_format and holds_numbers(self.sample.single(name)):
-            return None
-        return self._date_format(name)
-
-    def _date_format(self, name: str) -> str:
-        return self._options.time_format or find_date_format(chunks_of(self._sources, name), name)
 
 
 _ID_OPTIONS = ("categorical", "multi-valued")
@@ -211,13 +170,17 @@ def _shared_vocabularies(texts: Sequence[str], header: Header) -> dict[str, str]
     return vocabularies
 
 
+def role_name(rule: FieldRule) -> str:
+    return "multi-valued ids" if rule.multi_valued else ROLE_NAMES[rule.transform]
+
+
 def log_roles(schema: Schema) -> None:
     roles: dict[str, list[str]] = defaultdict(list)
     for role, name in (("label", schema.label), ("weight", schema.weight), ("group", schema.group)):
         roles[role] += [name] if name else []
     roles["time, not a feature"] += [schema.time] if schema.time else []
     for rule in schema.fields:
-        roles["multi-valued ids" if rule.multi_valued else ROLE_NAMES[rule.transform]].append(rule.name)
+        roles[role_name(rule)].append(rule.name)
     for vocabulary in schema.vocabularies:
         if len(sharing := [rule.name for rule in schema.fields if rule.vocabulary == vocabulary]) > 1:
             roles[f"one vocabulary, {vocabulary!r}"] = sharing
@@ -227,7 +190,3 @@ def log_roles(schema: Schema) -> None:
             logger.info("%s: %s", role[0].upper() + role[1:], ", ".join(names))
     if schema.split == "time":
         logger.info("Rows are split by time, on %r. --split random overrides this.", schema.time)
-    elif schema.split == "random" and not schema.preset and not schema.time:
-        for rule in schema.fields:
-            if folded(rule.name) in TIME_NAMES:
-                logger.warning("Rows are split at random. If %r is their time, name it in --time.", rule.name)

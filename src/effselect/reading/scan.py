@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
@@ -37,24 +38,25 @@ class ScannedField:
         self.lengths = Spool(folder / "lengths", np.int32) if rule.multi_valued else None
         self.objection: InputError | None = None
         """Why an undecided column cannot be ids. It stands only if the training rows make it ids."""
-        self._from_floats = False
+        self.from_floats = self._from_texts = False
         # Numbers wait as they are until the training rows, and so the bins, are known.
         self.waits = rule.transform in BINNED and rule.edges is None
         if self.waits:
-            self._numbers, self._forms = Spool(folder / "numbers", float), Spool(folder / "forms", np.uint8)
+            self.numbers, self._forms = Spool(folder / "numbers", float), Spool(folder / "forms", np.uint8)
 
     def add(self, chunk: Chunk) -> None:
         name = self.rule.column
         if self.waits and self.rule.transform == "bins":
             numbers, forms, _ = parse_numbers(chunk.single(name), self.rule.decimal)
-            self._numbers.append(numbers)
+            self.numbers.append(numbers)
             self._forms.append(forms)
         elif self.waits:
-            self._numbers.append(self._transform.numbers(chunk))
+            self.numbers.append(self._transform.numbers(chunk))
         elif self._undecided:
             column = chunk.single(name)
-            self._from_floats |= column.from_floats
-            self._number(column.texts)
+            self.from_floats |= column.from_floats
+            self._from_texts |= not column.from_floats and column.texts.lengths().any()
+            self._number(self._transform.respelled(column.texts))
             try:
                 require_exact(chunk, name)
             except InputError as error:
@@ -85,16 +87,28 @@ class ScannedField:
         parts = (forms if chosen is None else forms[chosen[rows]] for rows, forms in self._forms.blocks())
         return sum((np.bincount(part, minlength=FORMS) for part in parts), np.zeros(FORMS, np.int64))
 
-    def text_forms(self, occurrences: np.ndarray) -> np.ndarray:
-        """The same for a field of ids, given how often each value occurs."""
-        forms = parse_numbers(Column(self.table.texts, from_floats=self._from_floats), ".")[1]
-        return np.bincount(forms, occurrences, FORMS).astype(np.int64)
+    def under(self, rule: FieldRule, folder: Path) -> "ScannedField | None":
+        """The same cells under another rule, or None if that takes more than what was kept of them."""
+        if replace(self.rule, thousands=rule.thousands) == rule:
+            self.rule = rule
+            return self
+        if not self._undecided or (self.from_floats and self._from_texts and rule.decimal == ","):
+            return None
+        field = ScannedField(rule, ValueTable(), folder, _is_plain_text(rule))
+        field.objection = self.objection
+        try:
+            for _, codes, _ in self.blocks():
+                column = Column(self.table.texts.take(codes), from_floats=self.from_floats and not self._from_texts)
+                field.add(Chunk({rule.column: column}, len(codes), str))
+        except InputError:
+            return None  # only the input knows the cell's place
+        return field
 
     def learn_bins(self, training: np.ndarray, bins: int) -> None:
         """Fit bins to the training rows' numbers, and put every row into its bin."""
         by_rank = ranks.gathered(int(np.count_nonzero(training)))
         step, seen, sample = -(-sum(by_rank) // MAX_NUMBERS_FOR_BINS), sum(by_rank[: ranks.own()]), [np.empty(0)]
-        for rows, numbers in self._numbers.blocks():
+        for rows, numbers in self.numbers.blocks():
             own = numbers[training[rows]]
             sample.append(own[-seen % step :: step].copy())
             seen += len(own)
@@ -102,9 +116,9 @@ class ScannedField:
             self.rule, edges=quantile_edges(np.concatenate(ranks.gathered(np.concatenate(sample))), bins)
         )
         transform = Transform(self.rule)
-        for _, numbers in self._numbers.blocks():
+        for _, numbers in self.numbers.blocks():
             self._number(transform.binned(numbers))
-        self._numbers.remove()
+        self.numbers.remove()
 
     def _number(self, values: Texts) -> None:
         codes = self.table.add(values)
@@ -123,20 +137,18 @@ class Scan:
         pool: Executor,
         threads: int,
     ) -> None:
-        self.sources = sources
+        self.sources, self._schema, self._folder = sources, schema, folder
         tables = {name: ValueTable() for name in schema.vocabularies}
         self.fields = [
-            ScannedField(rule, tables[rule.vocabulary], folder / str(number), rule.column in undecided)
+            ScannedField(
+                rule, tables[rule.vocabulary], folder / str(number), rule.column in undecided and _is_plain_text(rule)
+            )
             for number, rule in enumerate(schema.fields)
         ]
         self.weights = Spool(folder / "weights", np.float32) if schema.weight else None
         self.groups = Spool(folder / "groups", np.int32) if schema.group else None
         self.times = Spool(folder / "times", float)
         self.rows = dict.fromkeys(sources, 0)
-        # Fields that share a table stay in one thread.
-        self.teams: dict[str, list[ScannedField]] = {name: [] for name in tables}
-        for field in self.fields:
-            self.teams[field.rule.vocabulary].append(field)
         labels, targets = Spool(folder / "labels", np.uint8), Targets(schema)
         self.targets = targets
         with progress.task("Reading", sum(map(len, sources.values()))) as advance:
@@ -157,6 +169,31 @@ class Scan:
                     self._add(chunk, pool, threads)
         self.labels = labels.read(0, len(labels))
 
+    @property
+    def teams(self) -> dict[str, list[ScannedField]]:
+        """The fields of each vocabulary. They share a table, and so stay in one thread."""
+        teams: dict[str, list[ScannedField]] = {}
+        for field in self.fields:
+            teams.setdefault(field.rule.vocabulary, []).append(field)
+        return teams
+
+    def field(self, name: str) -> ScannedField:
+        return next(field for field in self.fields if field.rule.name == name)
+
+    def adopt(self, schema: Schema, pool: Executor) -> bool:
+        """Turn into the scan of a revised schema. If that fails, the input must be scanned again."""
+        if schema.split == "time" and self._schema.split != "time":
+            scanned = self.field(str(schema.time))
+            for rows, times in scanned.numbers.blocks():
+                times = times[: max(0, self.rows["train"] - rows.start)]
+                if not np.isfinite(times).all():
+                    return False
+                self.times.append(times)
+        folder, earlier = Path(mkdtemp(dir=self._folder)), {field.rule.name: field for field in self.fields}
+        fields = list(pool.map(lambda n, rule: earlier[rule.name].under(rule, folder / str(n)), count(), schema.fields))
+        self.fields, self._schema = [field for field in fields if field], schema
+        return all(fields)
+
     def _add(self, chunk: Chunk, pool: Executor, threads: int) -> None:
         # Largest first, and each to whichever thread is free, so that the threads finish together.
         waiting = iter(sorted(self.teams.values(), key=lambda team: -len(team[0].table)))
@@ -172,6 +209,10 @@ class Scan:
         list(pool.map(work, range(threads)))
         if faults:
             raise faults[min(faults)]
+
+
+def _is_plain_text(rule: FieldRule) -> bool:
+    return rule.transform == "text" and not rule.multi_valued
 
 
 def _required_times(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Self
 from effselect.dataset import Field, Layout
 from effselect.errors import InputError, require
 
-FORMAT = 1
+FORMAT = 2
 BINNED = ("bins", "time_bins")
 CALENDAR = ("hour", "weekday", "weekend")
 TRANSFORMS = ("text", "log_square", *BINNED, *CALENDAR)
@@ -27,6 +27,10 @@ class FieldRule:
     multi_valued: bool = False
     separator: str | None = None
     """What joins the elements of a multi-valued field that comes as text."""
+    brackets: bool = False
+    """Whether such text is read as a printed list if it is in brackets. With no separator, it always is."""
+    booleans: tuple[str, str] | None = None
+    """The values that `false` and `true` become, and so do `False`, `FALSE`, `True` and `TRUE`."""
     decimal: str = "."
     """The decimal mark of numbers such as `1,234`, which can be read either way."""
     thousands: bool = True
@@ -98,7 +102,8 @@ class Schema:
             for own in stored.pop("fields"):
                 del own["bins"]
                 edges = None if own["edges"] is None else tuple(map(float, own["edges"]))
-                fields.append(FieldRule(**own | {"edges": edges}))
+                booleans = tuple(own.get("booleans") or ()) or None
+                fields.append(FieldRule(**own | {"edges": edges, "booleans": booleans}))
                 require(own["transform"] in TRANSFORMS, f"{path} is damaged: unknown transform.")
             return cls(fields=tuple(fields), **stored | {"left_out": tuple(stored["left_out"])})
         except InputError:

@@ -1,14 +1,16 @@
 """Dates and times, as seconds since 1970 in UTC."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
 from effselect.errors import InputError
-from effselect.reading.chunks import Chunk, Column
-from effselect.reading.numbers import OTHER, numbers_in, parse_numbers
+from effselect.reading.chunks import Chunk
+from effselect.reading.numbers import numbers_in
+from effselect.reading.texts import Texts
 
 ISO = "%Y-%m-%d"
 DATE_FORMATS = (
@@ -30,28 +32,29 @@ _YEAR_1000 = -30_610_224_000
 _SAMPLE = 5000
 
 
-def share_of_dates(column: Column) -> float:
-    """How many of the first rows hold a date. It is 0 unless nearly all that are filled do."""
-    values = column.texts.take(slice(_SAMPLE)).values()
-    filled = values.take(values.lengths() > 0)
-    if column.lengths is not None or not any(re.match(_DATE, filled[n]) for n in range(min(3, len(filled)))):
-        return 0.0
-    cells = filled.to_series()
+def are_dates(values: pl.Series) -> bool:
+    """Whether nearly all of these distinct values are."""
+    cells = values.head(_SAMPLE)
     dated = cells.filter(cells.str.contains(_DATE))
-    if len(dated) < 0.9 * len(cells):
-        return 0.0
     # Codes such as 40-51-62 have the shape of a date, too.
-    real = (np.isfinite(_seconds(dated.head(20), own)).mean() >= 0.9 for own in DATE_FORMATS)
-    return len(dated) / len(values) if any(real) else 0.0
+    return len(dated) >= max(1, 0.9 * len(cells)) and any(fits_format(dated, pattern) for pattern in DATE_FORMATS)
 
 
-def holds_numbers(column: Column) -> bool:
-    return bool((parse_numbers(column, ".")[1] == OTHER).mean() < 0.5)
+def fits_format(values: pl.Series, time_format: str) -> bool:
+    """Judged by the first few."""
+    return len(values) > 0 and bool(np.isfinite(_seconds(values.head(20), time_format)).mean() >= 0.9)
 
 
-def find_date_format(chunks: Iterable[Chunk], name: str) -> str:
-    """The one format that fits. Reads only as far as it takes to tell days from months."""
-    formats, doubt = list(DATE_FORMATS), None
+def seconds_of(texts: Texts, time_format: str | None) -> np.ndarray:
+    return _seconds(texts.values().to_series(), time_format or ISO)
+
+
+def find_date_format(chunks: Iterable[Chunk], name: str) -> tuple[str, str | None]:
+    """The format that fits. Reads only as far as it takes to tell days from months.
+
+    If no row does, this is the format under which the dates lie closest together, with a message that says so.
+    """
+    formats, doubt, ends = list(DATE_FORMATS), None, defaultdict[str, list[float]](list)
     for chunk in chunks:
         cells = chunk.single(name).texts.values().to_series()
         if not len(distinct := cells.drop_nulls().unique(maintain_order=True)):
@@ -61,16 +64,19 @@ def find_date_format(chunks: Iterable[Chunk], name: str) -> str:
         formats = [own for own in formats if fits[own] == max(fits.values())]
         first = readings[formats[0]]
         if len(formats) == 1 or fits[formats[0]] < len(distinct):
-            return formats[0]  # a cell that fits nothing is refused when it is read
+            return formats[0], None  # a cell that fits nothing is refused when it is read
+        for pattern in formats:
+            ends[pattern] += [readings[pattern].min(), readings[pattern].max()]
         differing = np.flatnonzero(np.any([readings[own] != first for own in formats], axis=0))
         if not len(differing) and formats[0] == ISO:
-            return ISO
+            return ISO, None
         if len(differing) and doubt is None:
             doubt = chunk, int((cells == distinct[int(differing[0])]).arg_true()[0])
     if doubt:
         choices = " or ".join(f"--time-format {own}" for own in formats)
-        raise doubt[0].refusal(name, doubt[1], f"where day and month are ambiguous. Name {choices}.")
-    return formats[0]
+        error = doubt[0].refusal(name, doubt[1], f"where day and month are ambiguous. Name {choices}.")
+        return min(formats, key=lambda pattern: np.ptp(ends[pattern])), str(error)
+    return formats[0], None
 
 
 def times_in(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 
 from effselect.errors import InputError
 from effselect.kernels import kernel
+from effselect.reading.booleans import Booleans
+from effselect.reading.brackets import list_elements
 from effselect.reading.chunks import Chunk
 from effselect.reading.limits import MAX_LIST_LENGTH
 from effselect.reading.numbers import numbers_in
@@ -23,6 +25,7 @@ class Transform:
 
     def __init__(self, rule: FieldRule) -> None:
         self.rule = rule
+        self._booleans = Booleans(rule.booleans) if rule.booleans else None
         if rule.transform in BINNED:
             self._edges, self._bins = np.array(rule.edges or (), float), Texts.from_strings([*rule.bins, ""])
 
@@ -32,12 +35,15 @@ class Transform:
         if rule.multi_valued:
             return self._elements(chunk)
         if rule.transform == "text":
-            return ids_in(chunk, rule.column), None
+            return self.respelled(ids_in(chunk, rule.column)), None
         if rule.transform in BINNED:
             return self.binned(self.numbers(chunk)), None
         if rule.transform in CALENDAR:
             return _integer_texts(self._calendar(chunk), log_square=False), None
         return _integer_texts(self.numbers(chunk), log_square=True), None
+
+    def respelled(self, texts: Texts) -> Texts:
+        return self._booleans(texts) if self._booleans else texts
 
     def numbers(self, chunk: Chunk) -> np.ndarray:
         if self.rule.transform == "time_bins":
@@ -60,13 +66,10 @@ class Transform:
         name, separator = self.rule.column, self.rule.separator
         require_exact(chunk, name)
         texts, lengths = chunk.columns[name].texts, chunk.columns[name].lengths
-        if lengths is None and separator is not None:
+        if lengths is None and separator is not None and not self.rule.brackets:
             texts, lengths = texts.split(separator)
         elif lengths is None:
-            if len(filled := np.flatnonzero(texts.values().lengths())):
-                fix = f"Name what joins its elements, as in --multi-valued '{name}=|'."
-                raise chunk.refusal(name, int(filled[0]), f"which is no list. {fix}")
-            lengths = np.ones(chunk.rows, np.int64)
+            texts, lengths = list_elements(chunk, name, separator)
         if lengths.max() > MAX_LIST_LENGTH:
             raise InputError(
                 f"{chunk.place(int(lengths.argmax()))}: column {name!r} holds a list of {lengths.max():,} "
@@ -77,7 +80,7 @@ class Transform:
         ends = np.concatenate([[0], kept.cumsum()])[lengths.cumsum()]
         counts = np.diff(ends, prepend=0)
         spans = np.insert(texts.spans[kept], ends[counts == 0], 0, axis=0)
-        return Texts(texts.data, spans), np.maximum(counts, 1)
+        return self.respelled(Texts(texts.data, spans)), np.maximum(counts, 1)
 
 
 def ids_in(chunk: Chunk, name: str) -> Texts:
