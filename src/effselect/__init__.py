@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from effselect.adapters.shrinking import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
     from effselect.jobs.compare import compare
     from effselect.jobs.export import export
+    from effselect.jobs.inspect import Inspection, inspect
     from effselect.jobs.interactions import interactions
     from effselect.jobs.select import select
     from effselect.jobs.study import study
@@ -22,12 +23,14 @@ __all__ = [
     "EffselectError",
     "GateError",
     "InputError",
+    "Inspection",
     "ModelScores",
     "Run",
     "compare",
     "diff",
     "export",
     "id_maps",
+    "inspect",
     "interactions",
     "load",
     "load_shrunk",
@@ -54,6 +57,8 @@ _HOMES = {
     "Run": "runs.run",
     "load": "runs.run",
     "compare": "jobs.compare",
+    "Inspection": "jobs.inspect",
+    "inspect": "jobs.inspect",
     "interactions": "jobs.interactions",
     "study": "jobs.study",
     "select": "jobs.select",

@@ -67,6 +67,17 @@ def demo(
 
 @app.command()
 @with_flags
+def inspect(data: Data = None, config: Config = None, *, options: Options) -> None:
+    """Show each column's role with its reason, and the split. Nothing is trained."""
+    from effselect.cli import display
+
+    with display.live():
+        inspection = effselect.inspect(data or None, config=config, **options)
+    print(display.printable(str(inspection)))
+
+
+@app.command()
+@with_flags
 def select(data: Data = None, config: Config = None, *, options: Options) -> None:
     """Choose the values worth a row, and train a model on them."""
     from effselect.cli import display

@@ -17,6 +17,7 @@ from effselect.reading.options import Data, as_sources
 from effselect.runs.record import CONFIG
 
 ARGUMENTS = {"data": Option("sources", "", "")}
+_READING_JOBS = ("interactions", "study", "compare", "select")
 
 
 def with_config(command: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
@@ -24,7 +25,10 @@ def with_config(command: str, given: Mapping[str, Any], config: str | os.PathLik
     known = options_of(command) | ARGUMENTS
     if command in ("predict", "encode", "export"):
         known["run"] = Option("place", "", "")
-    return (_read(Path(config), known) if config else {}) | checked(given, known)
+    # inspect takes the data options from the file of any job that reads data.
+    in_file = {name: option for job in _READING_JOBS for name, option in options_of(job).items()} | known
+    stored = _read(Path(config), in_file if command == "inspect" else known) if config else {}
+    return {name: value for name, value in stored.items() if name in known} | checked(given, known)
 
 
 def write_config(path: Path, command: str, options: Mapping[str, Any]) -> None:

@@ -30,7 +30,7 @@ DATA = {
     "valid": Option("sources", "PATH", "Validation rows. Default: 10% of DATA."),
     "test": Option("sources", "PATH", "Test rows. Default: 10% of DATA."),
     "time": Option("text", "COL", "Split by this column's order."),
-    "split": Option("text", "HOW", "random or time. Default: time where there is a date column."),
+    "split": Option("text", "HOW", "random or time. Default: time, if a column holds the event's."),
     "ignore": Option("texts", "COLS", "Columns to leave out."),
     "numeric": Option("texts", "COLS", "Columns to cut into quantile bins."),
     "categorical": Option("texts", "COLS", "Columns to take as ids."),
@@ -39,7 +39,7 @@ DATA = {
     "bins": Option("integer", "N", "The most bins per numeric column. Default: 32."),
     "weight": Option("text", "COL", "Each row's weight."),
     "group": Option("text", "COL", "Also report AUC within each value of this column."),
-    "allow_leak": Option("texts", "COLS", "Columns that may predict the label almost perfectly."),
+    "allow_leak": Option("texts", "COLS", "Columns that may give the label away."),
 } | FILES
 DEVICE = {"device": Option("text", "NAME", "cpu, cuda or cuda:N. Default: CUDA where there is one.")}
 TRAINING = {
@@ -131,6 +131,7 @@ COMMANDS: dict[str, dict[str, dict[str, Option]]] = {
     "compare": {"Comparison": OUT | COMPARING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
     "study": {"Study": OUT | STUDYING, "Data": DATA, "Training": TRAINING} | METHOD_OPTIONS,
     "interactions": {"Search": OUT | SEARCHING, "Data": DATA, "Training": TRAINING},
+    "inspect": {"Data": DATA | {"seed": Option("integer", "N", "Fixes the split. Default: 0.")}},
     "predict": {"Output": OUT_FILE | DEVICE | PREDICTING, "Files": FILES},
     "export": {"Export": OUT | EXPORTING},
     "encode": {"Output": OUT_FILE, "Files": FILES},

@@ -6,14 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from effselect.reading.chunks import folded
 from effselect.reading.doubts import Doubt
-from effselect.reading.names import names_a_time, names_an_attribute, names_an_id, names_the_event_time
+from effselect.reading.names import names_an_attribute, names_an_id, names_the_event_time
 
 DAY = 86_400
 YEAR = 365 * DAY
 EPOCH_1990, EPOCH_2010, EPOCH_2050 = 20 * YEAR, 40 * YEAR, 80 * YEAR
+LONG_LOG = 400 * DAY
+"""A click log seldom spans more, and the dates of users and items mostly do."""
+MIN_DISTINCT_SHARE = 0.2
+"""Of exact times in a sample. A user's id repeats more often."""
 MIN_AGREEMENT = 0.9
 """The share of pairs of rows that two orders must put the same way round. Late rows spoil a few."""
+PLAIN_NAMES = ("time", "timestamp", "ts", "date", "datetime", "dt", "day")
 _COMPACT_FORMATS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
 
 
@@ -24,21 +30,26 @@ class TimeChoice(NamedTuple):
 
 
 def stamp_seconds(name: str, numbers: np.ndarray) -> np.ndarray | None:
-    """Seconds since 1970, if these numbers are epoch times in any unit or dates such as 20220425.
-
-    Ids can lie in the same range, so without a name that says so, they must be recent or follow the rows for years.
-    """
+    """Seconds since 1970, if these numbers can be epoch times in any unit, or dates such as 20220425."""
     is_known = np.isfinite(numbers) & (numbers > 0)
     if names_an_id(name) or 2 * np.count_nonzero(is_known) <= len(numbers):
         return None
     numbers = np.where(is_known, numbers, np.nan)
     for seconds in (*_compact_readings(numbers), *(numbers / 1000**power for power in range(4))):
-        first, last = seconds[is_known].min(), seconds[is_known].max()
-        if first >= EPOCH_1990 and last <= EPOCH_2050:
-            is_recent = first >= EPOCH_2010 and last - first >= DAY / 24
-            if names_a_time(name) or is_recent or (last - first >= YEAR and follows_rows(seconds)):
-                return seconds
+        if seconds[is_known].min() >= EPOCH_1990 and seconds[is_known].max() <= EPOCH_2050:
+            return seconds
     return None
+
+
+def behave_as_times(seconds: np.ndarray) -> bool:
+    """Ids can lie in the range of times. Times are round or seldom repeat, and cover a recent or an ordered period."""
+    known = seconds[np.isfinite(seconds)]
+    first, span = known.min(), np.ptp(known)
+    if not (known % 60).any():
+        return bool(span)
+    if len(np.unique(known)) < MIN_DISTINCT_SHARE * len(known):
+        return False
+    return follows_rows(seconds) if span > LONG_LOG else bool(first >= EPOCH_2010 and span >= DAY / 24)
 
 
 def follows_rows(times: np.ndarray) -> bool:
@@ -54,9 +65,15 @@ def agree(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(np.count_nonzero(signs > 0) > MIN_AGREEMENT * np.count_nonzero(np.abs(signs) > 0))
 
 
+def counted_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
+    """The numbers, if they are times on a scale of their own, as the days of an experiment are."""
+    if not np.isfinite(numbers).all() or folded(name) not in PLAIN_NAMES:
+        return None
+    return numbers if folded(name) == "timestamp" or follows_rows(numbers) else None
+
+
 def choose_time(dates: Mapping[str, np.ndarray], owner_of: Callable[[np.ndarray], str | None]) -> TimeChoice:
     """`dates` holds the same rows of each column, in their order. `owner_of` names an id that settles such cells."""
-    dates = {name: times for name, times in dates.items() if np.isfinite(times).mean() > 0.5}
     distinct = {name: len(np.unique(times)) for name, times in dates.items()}
     finest_first = sorted(dates, key=lambda name: -distinct[name])
     ordered = [name for name in finest_first if follows_rows(dates[name])]
@@ -92,8 +109,7 @@ def choose_time(dates: Mapping[str, np.ndarray], owner_of: Callable[[np.ndarray]
         f"{best!r} holds dates, but {sign}. If they say when each row happened, name it in --time. "
         "If not, give --split random, and it is a feature."
     )
-    # A click log seldom spans much more than a year, and users' and items' dates mostly do.
-    if owners[best] or np.nanmax(dates[best]) - np.nanmin(dates[best]) > 1.1 * YEAR:
+    if owners[best] or np.nanmax(dates[best]) - np.nanmin(dates[best]) > LONG_LOG:
         return TimeChoice(None, doubt=Doubt(best, text, "split", "random"))
     return TimeChoice(best, "it holds times", Doubt(best, text, "time", best))
 

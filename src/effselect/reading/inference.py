@@ -1,6 +1,6 @@
 """The one place where roles that nobody declared are decided, each with its reason or with a doubt."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,42 +9,33 @@ from effselect import ranks
 from effselect.errors import require
 from effselect.reading import decimals, event_time, spelling
 from effselect.reading.booleans import LOWER_CASE, spellings_in
-from effselect.reading.chunks import Source, folded
+from effselect.reading.chunks import Source
 from effselect.reading.counting import LabelRelation
+from effselect.reading.decisions import Decisions
 from effselect.reading.doubts import Doubt
-from effselect.reading.names import names_an_id
-from effselect.reading.numbers import OTHER, ROUNDED
+from effselect.reading.event_time import behave_as_times
+from effselect.reading.names import names_a_time, names_an_id
+from effselect.reading.numbers import OTHER
 from effselect.reading.options import DataOptions
 from effselect.reading.order import order_effect
 from effselect.reading.outcomes import outcome_doubts
-from effselect.reading.roles import Roles, chunks_of
+from effselect.reading.roles import Roles
 from effselect.reading.samples import Sample, ScannedRows, first_rows
 from effselect.reading.scan import Scan
-from effselect.reading.schema import FieldRule, Schema
-from effselect.reading.times import are_dates, find_date_format, fits_format, seconds_of
-from effselect.reading.transforms import NUMBER_FIX, lost_digits
+from effselect.reading.schema import FieldRule
+from effselect.reading.times import are_dates, seconds_of
 
 FEW_NUMBERS = 32
 """So few whole numbers would get about a bin each, so they lose nothing as ids."""
 DOMINANCE = 4
 """Ids are numbered by age or popularity, so order must explain this many times more than the single values do."""
-TIME_NAMES = ("time", "timestamp", "ts", "date", "datetime", "dt", "day")
-"""Any numbers under these names are times if they follow the rows."""
 
 
-class Inference:
-    """Starts from how the first rows are spelled, which says how to scan them. Each later step revises `schema`.
-
-    While there are `doubts`, the schema holds the likelier answers, so that the later steps find their doubts too.
-    """
+class Inference(Decisions):
+    """Starts from how the first rows are spelled, which says how to scan them. Each later step revises `schema`."""
 
     def __init__(self, roles: Roles, sources: Mapping[str, Sequence[Source]], options: DataOptions) -> None:
-        self._roles, self._options, self._schema = roles, options, roles.schema
-        self._data, self._sources = sources["train"], [source for split in sources.values() for source in split]
-        self._rules = {rule.name: rule for rule in roles.schema.fields}
-        self.reasons, self.doubts = dict(roles.reasons), list[Doubt]()
-        self.open = set(roles.open)
-        """The columns that may still be ids or numbers."""
+        super().__init__(roles, sources, options)
         self._dates: dict[str, np.ndarray] = {}
         columns = [*roles.schema.columns(), *filter(None, [roles.schema.time])]
         self._first = first_rows(self._data, list(dict.fromkeys(columns)))
@@ -61,20 +52,14 @@ class Inference:
             # Given validation and test rows need no time, but then it cannot be scanned as a field.
             self._choose_time(self._dates, None, lambda _: None)
 
-    @property
-    def schema(self) -> Schema:
-        schema, header = self._schema, self._roles.header
-        require(bool(self._rules), f"{header.source} has no feature column left beside the label {schema.label!r}.")
-        used = {schema.label, schema.weight, schema.group, schema.time, *(rule.column for rule in self._rules.values())}
-        left_out = tuple(name for name in header.names if name not in used)
-        return replace(schema, fields=tuple(self._rules.values()), left_out=left_out)
-
     def decide_time(self, rows: ScannedRows) -> None:
         """From rows all over DATA, without their labels, as the split depends on it."""
         dates = {}
         for name in self._dates:
-            times = rows.numbers(name)
-            if (times := times if self._rules[name].transform == "time_bins" else self._times(name, times)) is not None:
+            numbers = rows.numbers(name)
+            if self._rules[name].transform == "time_bins":
+                dates[name] = numbers
+            elif (times := _as_times(name, numbers)) is not None and (names_a_time(name) or behave_as_times(times)):
                 dates[name] = times
             elif name in self._roles.open:
                 self._rules[name] = FieldRule.of(name)
@@ -95,7 +80,7 @@ class Inference:
         self._by_order(whole, rows, labels)
         for name in self._id_columns():
             if name in self._roles.open:
-                self._check_exact(scan, name, rows)
+                self._check_exact(scan, name, self._first[name], rows)
         found = np.array([bool(spellings_in(field.table)) for field in scan.fields], np.int64)
         for field, has_booleans in zip(scan.fields, ranks.summed(found), strict=True):
             if has_booleans and self._rules[field.rule.name].transform == "text":
@@ -142,11 +127,11 @@ class Inference:
             self._as_dates(name, sample)
             if may_be_time:
                 self._dates[name] = seconds_of(sample.table.texts, self._rules[name].time_format)[sample.codes]
-        elif may_be_time and not sample.forms[OTHER] and (times := self._times(name, sample.numbers)) is not None:
+        elif may_be_time and not sample.forms[OTHER] and (times := _as_times(name, sample.numbers)) is not None:
             self._dates[name] = times
             self._as_numbers(name, sample, "it holds times, but not the event's")
         elif rule.transform == "bins" and rule.edges is None:
-            self._as_numbers(name, sample, self.reasons[name])
+            self._as_numbers(name, sample, self.reasons[rule.column])
         elif name in self.open and len(sample.values) > spelling.MAX_VERSIONS:
             # So many values show what they are. Any other column is scanned as text, which can still become anything.
             self._by_spelling(name, sample, decides_ids=sample.share(OTHER) > 0.5)
@@ -198,6 +183,7 @@ class Inference:
         self, dates: Mapping[str, np.ndarray], given: np.ndarray | None, owner_of: Callable[[np.ndarray], str | None]
     ) -> None:
         self._dates, by_time, times = {}, self._roles.splits_by_time, given
+        dates = {name: cells for name, cells in dates.items() if np.isfinite(cells).mean() > 0.5}
         if not self._schema.time:
             name, reason, doubt = event_time.choose_time(dates, owner_of)
             if doubt and by_time:
@@ -213,27 +199,6 @@ class Inference:
             if name in self._rules and by_time and times is not None and event_time.agree(dates[name], times):
                 self._leave_out(name, f"it repeats the time, {self._schema.time!r}")
 
-    def _times(self, name: str, numbers: np.ndarray) -> np.ndarray | None:
-        """A column's numbers as times, if they are."""
-        if (seconds := event_time.stamp_seconds(name, numbers)) is not None:
-            return seconds
-        is_counted = folded(name) in TIME_NAMES and event_time.follows_rows(numbers)
-        return numbers if is_counted or (folded(name) == "timestamp" and np.isfinite(numbers).all()) else None
-
-    def _time_format(self, name: str, sample: Sample) -> str | None:
-        """None for plain numbers. --time-format is for the columns that it fits."""
-        given = self._options.time_format
-        if given and fits_format(sample.values, given):
-            return given
-        if sample.share(OTHER) < 0.5:
-            return None
-        if given and not are_dates(sample.values):
-            return given
-        time_format, ambiguity = find_date_format(chunks_of(self._data, name), name)
-        if ambiguity and not given:
-            self.doubts.append(Doubt(name, ambiguity, "time_format", time_format))
-        return given if ambiguity and given else time_format
-
     def _bin_scaled_counters(self) -> None:
         """A preset's counters may come scaled to [0, 1), where whole numbers would keep nothing of them."""
         counters = [rule for rule in self._rules.values() if rule.transform == "log_square"]
@@ -241,54 +206,10 @@ class Inference:
             for rule in counters:
                 self._as_numbers(rule.name, self._first[rule.column], "the preset's counters hold fractions")
 
-    def _are_mistakes(self, name: str, forms: np.ndarray) -> bool:
-        """Deals with text among a column's numbers. Much of it makes the column ids after all."""
-        if name in self._roles.open and forms[OTHER] > spelling.MAX_STRAY_SHARE * forms[1:].sum():
-            self._rules[name], self.reasons[name] = FieldRule.of(name), "it holds text"
-            return False
-        chunk, position = decimals.first_cell(self._sources, name, [OTHER])
-        error = chunk.refusal(name, position, f"which is not a number. {NUMBER_FIX}")
-        if name not in self._roles.open:
-            raise error
-        self.doubts.append(Doubt(name, str(error), "categorical", name))
-        return True
 
-    def _check_exact(self, scan: Scan, name: str, rows: ScannedRows) -> None:
-        error = next(filter(None, ranks.gathered(scan.field(name).objection)), None)
-        if not error and not self._first[name].forms[OTHER] and rows[name].forms[ROUNDED]:
-            chunk, position = decimals.first_cell(self._sources, name, [ROUNDED])
-            error = None if rows[name].forms[OTHER] else lost_digits(chunk, name, position)
-        if error:
-            self.doubts.append(Doubt(name, str(error), "ignore", name))
-
-    def _check_decimal_mark(self, name: str, forms: np.ndarray, *, commas_elsewhere: bool) -> None:
-        if not self._options.decimal:
-            self.doubts += decimals.decimal_doubts(self._sources, name, forms, commas_elsewhere=commas_elsewhere)
-
-    def _id_columns(self) -> Iterable[str]:
-        return [name for name, rule in self._rules.items() if rule.transform == "text" and not rule.multi_valued]
-
-    def _as_dates(self, name: str, sample: Sample) -> None:
-        reason = self.reasons.get(name, "it holds dates, but not the event's")
-        self._settle(name, reason, transform="time_bins", time_format=self._time_format(name, sample))
-
-    def _as_numbers(self, name: str, sample: Sample, reason: str) -> None:
-        self._rules[name] = decimals.with_decimal_mark(self._rules[name], sample.forms, self._options.decimal)
-        self._settle(name, reason, transform="bins", booleans=None)
-
-    def _leave_out(self, name: str, reason: str, *, is_read: bool = False) -> None:
-        if not is_read:
-            self.doubts = [doubt for doubt in self.doubts if (doubt.column, doubt.option) != (name, "time_format")]
-        self._settle(name, reason)
-        del self._rules[name]
-
-    def _settle(self, name: str, reason: str, **changes: object) -> None:
-        self._revise(name, **changes)
-        self.reasons[name] = reason
-        self.open.discard(name)
-
-    def _revise(self, name: str, **changes: object) -> None:
-        self._rules[name] = replace(self._rules[name], **changes)  # type: ignore[arg-type]
+def _as_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
+    seconds = event_time.stamp_seconds(name, numbers)
+    return event_time.counted_times(name, numbers) if seconds is None else seconds
 
 
 def _why_ids(name: str, sample: Sample) -> str | None:

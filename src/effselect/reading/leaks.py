@@ -19,6 +19,8 @@ IMPLYING_ODDS = 20
 """They must also multiply its odds this much, beyond chance. A few rows cannot, nor can the usual label."""
 FEW_VALUES = 64
 """Among more values than this, as among users, some are always clicked."""
+VALUE_PURITY = 0.998
+"""For some values among several. The top bins of a good score reach 98%."""
 MIN_IMPLIED_SHARE = 0.1
 """Of a class. Less is ordinary for one value among several, and for values that are never clicked."""
 SAMPLE_ROWS = 100_000
@@ -96,7 +98,7 @@ def _implied(tally: np.ndarray) -> tuple[float, int]:
         usual = misses.argmax()
         groups = [(all_hits - int(hits[usual]), all_misses - int(misses[usual]), 0 if label else MIN_IMPLIED_SHARE)]
         if label and np.count_nonzero(hits + misses) <= FEW_VALUES:
-            pure = (hits >= IMPLYING_PURITY * (hits + misses)) & (hits >= IMPLYING_ODDS)
+            pure = (hits >= VALUE_PURITY * (hits + misses)) & (hits >= IMPLYING_ODDS)
             groups.append((int(hits[pure].sum()), int(misses[pure].sum()), MIN_IMPLIED_SHARE))
         for hit, missed, least_share in groups:
             is_pure = hit >= max(IMPLYING_PURITY * (hit + missed), least_share * all_hits)

@@ -62,8 +62,7 @@ class Roles:
 
         rules = self._preset_rules(preset) if preset else self._plain_rules()
         if preset:
-            names = (*header.names, *(rule.name for rule in rules))
-            self.reasons = dict.fromkeys(names, f"by --preset {options.preset}") | self.reasons
+            self.reasons = dict.fromkeys(header.names, f"by --preset {options.preset}") | self.reasons
             if options.split == "time" and not time and preset.time:
                 time = header.find(preset.time, " to split by")
         is_given = bool(options.valid and options.test)

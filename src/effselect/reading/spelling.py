@@ -28,7 +28,8 @@ def is_bracketed(sample: Sample) -> bool:
     """Every cell is, and some cell is empty or has two elements, unlike `[deleted]`. Ranges as `[0,10]` touch."""
     if not sample.forms[numbers.OTHER] or sample.share(numbers.OTHER) < 1 or sample.share_matching(BRACKETED) < 0.95:
         return False
-    bounds = sample.values.str.extract_groups(r"^\[([\d.]+), ?([\d.]+)\]$").struct.unnest().cast(float, strict=False)
+    bounds = sample.values.str.extract_groups(r"^\[([\d.]+), ?([\d.]+)\]$").struct.unnest()
+    bounds = bounds.cast(pl.Float64, strict=False)
     if not bounds.null_count().row(0)[0]:
         low, high = bounds.sort("1").to_numpy().T
         if (low < high).all() and ((low[1:] - high[:-1] >= 0) & (low[1:] - high[:-1] <= 1)).all():

@@ -1,0 +1,97 @@
+"""`inspect`: how the data would be read, without training on it."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from effselect.dataset.storage import SPLITS
+from effselect.jobs.config import with_config
+from effselect.reading.building import Builder, Survey
+from effselect.reading.cache import scratch
+from effselect.reading.doubts import Doubt, Suggested, described, suggested_options
+from effselect.reading.options import Data, DataOptions
+from effselect.reading.roles import role_name
+from effselect.reading.sources import inputs_by_split, training_sources
+from effselect.system import reading_threads
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """What `select` would make of the data, with `options` added. Print it to read it."""
+
+    columns: pl.DataFrame
+    """`column`, `role`, `reason`, and for a feature, how many `values` its vocabulary has as candidates."""
+    split: str
+    """`time`, `random` or `given`."""
+    time: str | None
+    splits: pl.DataFrame
+    """`split`, `rows` and `positives`."""
+    doubts: tuple[Doubt, ...]
+    """`select` refuses the data unless this is empty."""
+    options: Suggested
+    """The likelier answer to each doubt, as keywords for `select`."""
+
+    def __repr__(self) -> str:
+        table = [("Column", "Role", "Values", "Reason")]
+        for column, role, values, reason in self.columns.rows():
+            table.append((column, role, "" if values is None else f"{values:,}", reason))
+        first, second, third = (max(len(row[place]) for row in table) for place in range(3))
+        lines = [f"{row[0]:<{first}}  {row[1]:<{second}}  {row[2]:>{third}}  {row[3]}" for row in table]
+        how = {"time": f"by time, on {self.time!r}", "random": "at random", "given": "as given"}[self.split]
+        lines += ["", f"Rows are split {how}:"]
+        lines += [f"  {name}: {rows:,} rows, {positives:,} positive" for name, rows, positives in self.splits.rows()]
+        if self.doubts:
+            lines += [
+                "",
+                "A job would be refused, as the rows leave some doubt.",
+                described(self.doubts, self.options),
+            ]
+        return "\n".join(lines)
+
+
+def inspect(data: Data = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Inspection:
+    """Each column's role with its reason, the split, and any doubts. It takes the data options of `select`."""
+    options = with_config("inspect", options | {"data": data}, config)
+    data = options.pop("data", None)
+    given = DataOptions(**options)
+    inputs = inputs_by_split(data, given)
+    sources = training_sources(inputs, given, ())
+    builder, lease = Builder(inputs, sources, given, None, given.min_count), scratch()
+    try:
+        with ThreadPoolExecutor(reading_threads()) as pool:
+            survey = builder.survey(lease.folder, pool)
+    finally:
+        lease.release()
+    assert builder.inference is not None
+    doubts, labels = tuple(builder.inference.doubts), survey.places.whole(survey.scan.labels)
+    counts = np.bincount(2 * survey.splits + labels, minlength=2 * len(SPLITS)).reshape(-1, 2)[: len(SPLITS)]
+    return Inspection(
+        _columns(sources["train"][0].header.names, survey, builder.inference.reasons, doubts),
+        survey.schema.split,
+        survey.schema.time,
+        pl.DataFrame({"split": SPLITS, "rows": counts.sum(axis=1), "positives": counts[:, 1]}),
+        doubts,
+        suggested_options(doubts, given),
+    )
+
+
+def _columns(
+    names: tuple[str, ...], survey: Survey, reasons: dict[str, str], doubts: tuple[Doubt, ...]
+) -> pl.DataFrame:
+    schema, rows = survey.schema, list[tuple[str, str, int | None, str]]()
+    others = {schema.group: "group", schema.time: "time", schema.weight: "weight", schema.label: "label"}
+    options = {doubt.column: doubt.option for doubt in doubts}
+    for name in names:
+        reason = "in doubt: see below" if name in options else reasons[name]
+        rules = [rule for rule in schema.fields if rule.column == name and options.get(name) != "ignore"]
+        if name in others or not rules:
+            rows.append((name, others.get(name, "left out"), None, reason))
+        for rule in rules:
+            role = "ids" if options.get(name) == "categorical" else role_name(rule)
+            rows.append((rule.name, role, len(survey.counted[rule.vocabulary].vocabulary.values), reason))
+    types = {"column": pl.String, "role": pl.String, "values": pl.Int64, "reason": pl.String}
+    return pl.DataFrame(rows, types, orient="row")
