@@ -69,7 +69,7 @@ def counted_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
     """The numbers, if they are times on a scale of their own, as the days of an experiment are."""
     if not np.isfinite(numbers).all() or folded(name) not in PLAIN_NAMES:
         return None
-    return numbers if folded(name) == "timestamp" or follows_rows(numbers) else None
+    return numbers if folded(name) == "timestamp" or ((np.diff(numbers) >= 0).all() and np.ptp(numbers)) else None
 
 
 def choose_time(dates: Mapping[str, np.ndarray], owner_of: Callable[[np.ndarray], str | None]) -> TimeChoice:

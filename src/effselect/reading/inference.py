@@ -214,7 +214,7 @@ def _as_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
 
 def _why_ids(name: str, sample: Sample) -> str | None:
     """None for whole numbers that could be a quantity."""
-    if spelling.is_text(sample) or sample.forms[OTHER]:
+    if spelling.is_text(sample):
         return "it holds booleans" if len(sample.values) <= 3 and spellings_in(sample.table) else "it holds text"
     if names_an_id(name):
         return "it is named as an id"
