@@ -68,12 +68,14 @@ def inspect(data: Data = None, *, config: str | os.PathLike[str] | None = None, 
         lease.release()
     assert builder.inference is not None
     doubts, labels = tuple(builder.inference.doubts), survey.places.whole(survey.scan.labels)
-    counts = np.bincount(2 * survey.splits + labels, minlength=2 * len(SPLITS)).reshape(-1, 2)[: len(SPLITS)]
+    names = [*SPLITS, "copies, left out"]
+    counts = np.bincount(2 * survey.splits + labels, minlength=2 * len(names)).reshape(-1, 2)
+    splits = pl.DataFrame({"split": names, "rows": counts.sum(axis=1), "positives": counts[:, 1]})
     return Inspection(
         _columns(sources["train"][0].header.names, survey, builder.inference.reasons, doubts),
         survey.schema.split,
         survey.schema.time,
-        pl.DataFrame({"split": SPLITS, "rows": counts.sum(axis=1), "positives": counts[:, 1]}),
+        splits.filter(pl.col("rows") > 0),
         doubts,
         suggested_options(doubts, given),
     )

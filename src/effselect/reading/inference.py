@@ -75,7 +75,9 @@ class Inference(Decisions):
         """From a sample of the training rows, with their labels."""
         whole = []
         for name in [name for name in self._rules if name in self.open]:
-            if not self._by_spelling(name, rows[name]):
+            if spelling.has_fractions(rows[name]) and spelling.are_versions(rows.distinct(name, spelling.MAX_VERSIONS)):
+                self._settle(name, "it holds versions")
+            elif not self._by_spelling(name, rows[name]):
                 whole.append(name)
         self._by_order(whole, rows, labels)
         for name in self._id_columns():
@@ -158,7 +160,7 @@ class Inference(Decisions):
             self._settle(name, "it holds ids with commas between them", multi_valued=True, separator=",")
         elif are_dates(sample.values):
             self._as_dates(name, sample)
-        elif spelling.has_fractions(sample) and not (names_an_id(name) or spelling.are_versions(sample)):
+        elif spelling.has_fractions(sample) and not names_an_id(name):
             self._as_numbers(name, sample, "it holds fractions")
         elif decides_ids and (reason := _why_ids(name, sample)):
             self._settle(name, reason)
@@ -218,8 +220,6 @@ def _why_ids(name: str, sample: Sample) -> str | None:
         return "it holds booleans" if len(sample.values) <= 3 and spellings_in(sample.table) else "it holds text"
     if names_an_id(name):
         return "it is named as an id"
-    if spelling.has_fractions(sample):
-        return "it holds versions"
     known = sample.numbers[np.isfinite(sample.numbers)]
     if len(np.unique(known)) <= FEW_NUMBERS:
         return "it holds few values"

@@ -111,6 +111,12 @@ class ScannedRows:
             self._samples[name] = Sample.of(ranks.gathered(Column(table.texts.take(codes), None, field.from_floats)))
         return self._samples[name]
 
+    def distinct(self, name: str, most: int) -> Sample:
+        """Every value in any row of a column, or else more than `most` of them."""
+        field, table = self._scan.field(name), ValueTable()
+        table.add(field.table.texts.take(slice(most + 2)))  # one may be the missing value
+        return Sample.of(ranks.gathered(Column(table.texts, None, field.from_floats)))
+
     def numbers(self, name: str) -> np.ndarray:
         """Of a column that was scanned as numbers or times."""
         return np.concatenate(ranks.gathered(self._picked(self._scan.field(name).numbers.blocks())))

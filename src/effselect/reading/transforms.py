@@ -68,6 +68,8 @@ class Transform:
         texts, lengths = chunk.columns[name].texts, chunk.columns[name].lengths
         if lengths is None and separator is not None and not self.rule.brackets:
             texts, lengths = texts.split(separator)
+        elif lengths is None and not texts.lengths().any():
+            lengths = np.ones(chunk.rows, np.int64)
         elif lengths is None:
             texts, lengths = list_elements(chunk, name, separator)
         if lengths.max() > MAX_LIST_LENGTH:
