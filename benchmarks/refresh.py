@@ -54,6 +54,7 @@ def main() -> None:
     for day in range(1, DAYS):
         run, seconds = timed(days[day], previous=run.path)
         changed = f"{run.record['changes']['entered'] / len(run.vocabulary):.1%}"
+        changed = changed if run.record["gate"]["passed"] else "previous model kept"
         rows.append(
             [f"{day + 1}{', no drift' * (day in CALM_DAYS)}", f"{seconds:.1f} s", next_day_auc(run, day), changed]
         )

@@ -114,8 +114,9 @@ def test_new_items_sessions_and_weekdays_are_ordinary():
     for number in (2, 3):
         run = effselect.select(news(number), previous=run)
         assert run.record["history"][-1]["fields"]["item"]["unknown"] == pytest.approx(0.8, abs=0.03)
-    with pytest.raises(GateError, match="'item' has unknown"):
-        effselect.select(FAULTS["prefixed ids"][0](news(4)), previous=run)
+    for fault in ("prefixed ids", "shuffled labels", "flipped labels", "lost clicks"):
+        with pytest.raises(GateError, match=FAULTS[fault][1]):
+            effselect.select(FAULTS[fault][0](news(4)), previous=run)
 
 
 def test_small_days_succeed_and_keep_the_previous_model_where_they_prove_nothing(first):

@@ -11,7 +11,7 @@ from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.settings import Settings, picked
 from effselect.reading.options import as_sources
 from effselect.reading.read import input_files
-from effselect.runs.record import Record
+from effselect.runs.record import CONFIG, Record
 from effselect.runs.run import Run
 from effselect.scoring.options import ScoringOptions
 from effselect.selection.budget import Budget
@@ -86,14 +86,21 @@ def _trusted_rows(given: Mapping[str, Any], previous: Run) -> Any:
     if "valid" in given:
         sources = as_sources(given["valid"])
         return None if all(isinstance(source, str) and source == "none" for source in sources) else given["valid"]
-    if "valid_files" not in previous.record:
-        return stored_sources(previous.path, "select").get("valid")
+    files = previous.record["valid_files"] if "valid_files" in previous.record else _configured_valid(previous)
     require(
-        previous.record["valid_files"] != [],
+        files != [],
         f"The --valid rows of {previous.path} were a table in memory, which a run does not store. "
         "Give it again, or give valid='none' to judge on a part of today's rows.",
     )
-    return previous.record["valid_files"]
+    return files
+
+
+def _configured_valid(run: Run) -> list[str] | None:
+    """`valid_files` for a run that has them in its TOML file alone."""
+    config = run.path / CONFIG
+    if config.exists() and "# `valid` was a table in memory" in config.read_text(encoding="utf-8"):
+        return []
+    return stored_sources(run.path, "select").get("valid")
 
 
 def _require_readable(settings: Settings, previous: Run) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from effselect.dataset import Dataset
+from effselect.reading.events import event_times
 from effselect.reading.leaks import field_leaks
 from effselect.reading.schema import FieldRule, Schema
 from effselect.refresh.ledger import KEYS
@@ -137,13 +138,15 @@ def _foreseen_auc(calibration_curve: list[tuple[float, float]]) -> float:
 def _field_figures(
     dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: np.ndarray | None
 ) -> dict[str, FieldFigures]:
-    """Without `is_known`, the last fifth of the rows stands for a new day, and the first half for what is known."""
+    """Without `is_known`, the latest fifth of the rows stands for a new day, and the first half for the past."""
     layout, leaks = dataset.layout, field_leaks(dataset)
     batch = dataset.train.fetched(dataset.train.spread_rows(SAMPLE_ROWS))
+    times = event_times(dataset) if is_known is None else None
+    order = np.argsort(times["train"][batch.rows], kind="stable") if times else slice(None)
     is_value = layout.value_mask()
     is_missing = np.zeros(layout.table_rows, bool)
     is_missing[is_value] = values["value"].is_null().to_numpy()
-    singles, figures = iter(batch.single_ids(len(layout.single_fields)).T), {}
+    singles, figures = iter(batch.single_ids(len(layout.single_fields))[order].T), {}
     for number, (field, rule) in enumerate(zip(layout.fields, schema.fields, strict=True)):
         cells = batch.list_ids(number)[0] if field.multi_valued else next(singles)
         ids = cells[~is_missing[cells]]

@@ -26,8 +26,14 @@ MIN_SKILL_SHARE = 0.4
 MAX_ODDS_RATIO = 2
 # Of the usual share of cells that are filled, known, or other than the commonest value.
 MIN_REMAINING_SHARE = 1 / 3
-# Before any new day has been seen, a news site's fifth of known items must pass, on a bad day too.
-MIN_FIRST_KNOWN_SHARE = 0.03
+# Where most ids are new each day, as on a news site, a day's figures hang on which few popular ones have stayed.
+HIGH_TURNOVER = 0.5
+# So there, and before any new day has shown the turnover, only a field with next to no known value has shifted.
+MIN_TURNOVER_KNOWN_SHARE = 0.03
+# A new id moves the day's log odds by its share of the rows times its effect, which is seldom above this.
+MAX_NEW_EFFECT = 4
+# No more of the rows are put down to one new id, so that a fivefold change in the odds is always refused.
+MAX_NEW_SHARE = 0.2
 # A change that touches fewer of the cells can be one user's or one campaign's doing.
 MIN_CHANGE = 0.1
 # Doubling a uniform number moves its level by 0.25, and a new unit moves any number's by nearly 0.5.
@@ -44,10 +50,11 @@ def shifts(today: Day, history: list[Day], schema: Schema, before: Outcomes, all
     found = [*_auc_shift(today, history), *_click_rate_shift(today, history, before)]
     for rule in schema.fields:
         earlier, now = [day.fields[rule.name] for day in history], today.fields[rule.name]
-        least_known = MIN_FIRST_KNOWN_SHARE if history[-1].is_first else MIN_REMAINING_SHARE
         # A first run's guess of the unknown share says nothing once real days have been seen.
         measured = [day.fields[rule.name].unknown for day in history if not day.is_first] or [earlier[-1].unknown]
         references = earlier[-1], replace(_medians(earlier), unknown=median(measured))
+        is_volatile = history[-1].is_first or references[1].unknown > HIGH_TURNOVER
+        least_known = MIN_TURNOVER_KNOWN_SHARE if is_volatile else MIN_REMAINING_SHARE
         may_leak = bool(allowed_leaks & {rule.name, rule.column})
         latest, usual = (dict(_field_shifts(rule, now, each, today, least_known, may_leak)) for each in references)
         found += [f"{rule.name!r} {text}." for kind, text in usual.items() if kind in latest][:1]
@@ -64,18 +71,29 @@ def _auc_shift(today: Day, history: list[Day]) -> Iterator[str]:
     error = math.hypot(today.auc_error, median(day.auc_error for day in history) / math.sqrt(len(history)))
     if today.auc - 0.5 < MIN_SKILL_SHARE * (expected - 0.5) and expected - today.auc > STANDARD_ERRORS * error:
         is_flipped = today.auc + STANDARD_ERRORS * today.auc_error < 0.5
+        if not is_flipped and _new_ids_explain_labels(today, expected):
+            return
         cause = "the labels look flipped" if is_flipped else "labels may be shuffled, or columns mixed up"
         yield f"The previous model's AUC is {today.auc:.3f}, far worse than the usual {usual:.3f}: {cause}."
+
+
+def _new_ids_explain_labels(today: Day, expected_auc: float) -> bool:
+    """Whether a field of mostly new ids predicts today's labels, as none would if they were shuffled."""
+    # A field's AUC is measured on half of the rows.
+    least = max(expected_auc, 0.5 + STANDARD_ERRORS * math.sqrt(2) * today.auc_error)
+    return any(field.unknown > HIGH_TURNOVER and field.auc > least for field in today.fields.values())
 
 
 def _click_rate_shift(today: Day, history: list[Day], before: Outcomes) -> Iterator[str]:
     weights = before.row_weights()
     rows, usual = weights.sum() ** 2 / np.square(weights).sum(), median(day.click_rate for day in history)
+    new_shares = [each.commonest * each.unknown for each in today.fields.values() if each.changing > MAX_CLOCK_CHANGES]
+    limit = MAX_ODDS_RATIO * math.exp(MAX_NEW_EFFECT * min(max(new_shares, default=0), MAX_NEW_SHARE))
 
     def is_far_from(rate: float) -> bool:
         odds_ratio = today.click_rate / (1 - today.click_rate) * (1 - rate) / rate
         error = math.sqrt(rate * (1 - rate) * (1 / rows + 1 / history[-1].rows))
-        is_large = not 1 / MAX_ODDS_RATIO <= odds_ratio <= MAX_ODDS_RATIO
+        is_large = not 1 / limit <= odds_ratio <= limit
         return is_large and abs(today.click_rate - rate) > STANDARD_ERRORS * error
 
     if is_far_from(usual) and is_far_from(history[-1].click_rate):
@@ -96,7 +114,7 @@ def _field_shifts(
     if _has_taken_over(now.missing, usual.missing, today.rows):
         yield "missing", f"is missing in {now.missing:.0%} of its cells, against the usual {usual.missing:.0%}"
     is_clock = max(now.changing, usual.changing) <= MAX_CLOCK_CHANGES and now.commonest >= MIN_CLOCK_COMMONEST
-    if not cells or rule.transform not in ("text", "log_square", "bins") or (is_clock and rule.transform == "text"):
+    if not cells or rule.transform not in ("text", "log_square", "bins") or is_clock:
         return
     if _has_taken_over(now.unknown, usual.unknown, cells, least_known):
         yield "unknown", f"has unknown values in {now.unknown:.0%} of its cells, against the usual {usual.unknown:.0%}"
