@@ -155,10 +155,12 @@ def test_trusted_rows_carry_over_and_are_never_lost_in_silence(tmp_path):
     for number in (1, 2):
         run = effselect.select(day(number), previous=run)
         assert run.record["rows"]["valid"] == 777
+    learning_them = effselect.select(trusted, previous=run).record
+    assert (sum(learning_them["rows"].values()), learning_them["valid_files"]) == (777, None)
     trusted.unlink()
     with pytest.raises(InputError, match="carry over, but cannot be read"):
         effselect.select(day(3), previous=run)
-    assert effselect.select(day(50, 777), previous=run, valid="none").record["left_out_rows"]["learned"] == 0
+    assert effselect.select(day(50, 777), previous=run, valid="none").record["rows"]["valid"] == 78
     run = effselect.select(day(3), previous=run, valid=pl.concat([day(51, 500), day(2).head(1500)]))
     assert run.record["rows"]["valid"] == 500
     with pytest.raises(InputError, match="table in memory"):

@@ -61,7 +61,7 @@ class RefreshOptions:
         )
         require_unchanged(FROZEN, recorded, previous, "--previous")
         if "valid" not in given and settings.data.valid:
-            _require_readable(settings, previous)
+            settings = _with_carried_valid(settings, previous)
         changed = [name for name in TABLE_OPTIONS if recorded[name] not in (earlier[name], inherited[name])]
         return cls(settings, selection, options["ageing"], given.get("accept_shift", False), recorded, changed)
 
@@ -103,12 +103,18 @@ def _configured_valid(run: Run) -> list[str] | None:
     return stored_sources(run.path, "select").get("valid")
 
 
-def _require_readable(settings: Settings, previous: Run) -> None:
+def _with_carried_valid(settings: Settings, previous: Run) -> Settings:
+    """Without `--valid` once its files come as DATA, as where each run was validated on the following day."""
+    plain = replace(settings.data, valid=None, test=None)
     try:
-        input_files(settings.data.valid, replace(settings.data, valid=None, test=None))
+        files = {path.resolve() for path in input_files(settings.data.valid, plain)}
     except InputError as error:
         raise InputError(
             f"The --valid rows of {previous.path} carry over, but cannot be read: {error} "
             "Give --valid, or --valid none to judge on a part of today's rows."
         ) from None
-    logger.info("Judging on the previous run's --valid rows: %s.", ", ".join(settings.data.valid))
+    if files <= {path.resolve() for path in input_files(settings.sources, plain)}:
+        logger.warning("The previous run's --valid rows are now in DATA, so a part of DATA judges in their place.")
+        return replace(settings, data=replace(settings.data, valid=None))
+    logger.info("--valid carries over, until --valid none is given: %s.", ", ".join(settings.data.valid))
+    return settings
