@@ -66,7 +66,7 @@ class LearnedRows:
 
     def recognised(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         """bool per row: whether it was learned. The rows are in the order in which they were given."""
-        distinct, key_of_row, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        distinct, counts = np.unique(keys, return_counts=True)
         is_learned, copies = np.zeros(len(keys), bool), np.zeros(len(distinct), np.int64)
         for delivery, table in zip(self.deliveries, self._tables(), strict=True):
             earlier = table["key"].to_numpy()
@@ -79,10 +79,11 @@ class LearnedRows:
             copies[places[today > 0]] += repeated[today > 0]
             if delivery["share"] < 1 and repeated.any():
                 is_known = np.isin(keys, earlier[repeated > 0])
-                is_learned |= _repeated_stretch(is_known, is_sampled[key_of_row], times)
-        order = np.argsort(key_of_row, kind="stable")
-        copy_numbers = np.arange(len(keys)) - np.repeat(counts.cumsum() - counts, counts)
-        is_learned[order] |= copy_numbers < copies[key_of_row[order]]
+                is_learned |= _repeated_stretch(is_known, _is_sampled(keys, delivery["share"]), times)
+        if copies.any():
+            # Of each key's rows, the first are the repeats.
+            ends = np.repeat(counts.cumsum() - counts + copies, counts)
+            is_learned[np.argsort(keys, kind="stable")] |= np.arange(len(keys)) < ends
         return is_learned
 
     def earliest_time(self, *, in_seconds: bool) -> float:

@@ -41,7 +41,8 @@ class Delivery:
         names = [name for name in SPLITS if name == "train" or name not in given]
         split_of_row = np.load(dataset.folder / SPLIT_OF_ROWS)
         split_of_row = split_of_row[np.isin(split_of_row, [SPLITS.index(name) for name in names])]
-        places = np.argsort(np.argsort(split_of_row, kind="stable"))
+        places = np.empty(len(split_of_row), np.int64)
+        places[np.argsort(split_of_row, kind="stable")] = np.arange(len(places))
         keys = {name: key >> 1 << 1 | getattr(dataset, name).labels for name, key in event_keys(dataset).items()}
         by_split = event_times(dataset)
         times = by_split and np.concatenate([by_split[name] for name in names])[places]
