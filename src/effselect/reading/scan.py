@@ -95,10 +95,16 @@ class ScannedField:
         if not self._undecided or (self.from_floats and self._from_texts and rule.decimal == ","):
             return None
         field = ScannedField(rule, ValueTable(), folder, _is_plain_text(rule))
-        field.objection = self.objection
+        field.objection, from_floats = self.objection, self.from_floats and not self._from_texts
+        if rule.transform == "bins":  # each distinct value is parsed once
+            numbers, forms = parse_numbers(Column(self.table.texts, from_floats=from_floats), rule.decimal)[:2]
+            for _, codes, _ in self.blocks():
+                field.numbers.append(numbers[codes])
+                field._forms.append(forms[codes])
+            return field
         try:
             for _, codes, _ in self.blocks():
-                column = Column(self.table.texts.take(codes), from_floats=self.from_floats and not self._from_texts)
+                column = Column(self.table.texts.take(codes), from_floats=from_floats)
                 field.add(Chunk({rule.column: column}, len(codes), str))
         except InputError:
             return None  # only the input knows the cell's place
