@@ -20,6 +20,8 @@ HIDDEN_DROP_ERRORS = 1.28
 # A job that runs every day fails only for a loss that is large as well as sure. A lesser one keeps the previous model.
 CLEAR_DROP = 0.01
 FALSE_ALARMS = 0.01
+# A few users can fill fewer rows, and then a loss is far less sure than its standard error says.
+MIN_FAILING_ROWS = 500
 CLEAR_ERRORS = 2.33  # the same 1%, in standard errors
 
 
@@ -53,8 +55,8 @@ def judge(
     if is_thin:
         return "keep", verdict
     if verdict_at(limit + CLEAR_DROP).confidence < FALSE_ALARMS:
-        # A few users can fill a small day's rows, and then a change in AUC is far less sure than its error says.
-        return "fail" if rise.value > CLEAR_ERRORS * rise.error else "keep", verdict
+        is_sure = counts.sum() >= MIN_FAILING_ROWS and rise.value > CLEAR_ERRORS * rise.error
+        return "fail" if is_sure else "keep", verdict
     is_no_worse = verdict.passed and drop.value + HIDDEN_DROP_ERRORS * drop.error <= limit + MAX_HIDDEN_DROP
     has_adapted = has_shifted and rise.value + CLEAR_ERRORS * rise.error < 0
     return "replace" if is_no_worse or has_adapted else "keep", verdict

@@ -8,7 +8,7 @@ what seasons and turnover do and what a fault in a pipeline does; smaller harm i
 import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from statistics import median
+from statistics import median, pstdev
 
 import numpy as np
 
@@ -71,17 +71,19 @@ def _auc_shift(today: Day, history: list[Day]) -> Iterator[str]:
     error = math.hypot(today.auc_error, median(day.auc_error for day in history) / math.sqrt(len(history)))
     if today.auc - 0.5 < MIN_SKILL_SHARE * (expected - 0.5) and expected - today.auc > STANDARD_ERRORS * error:
         is_flipped = today.auc + STANDARD_ERRORS * today.auc_error < 0.5
-        if not is_flipped and _new_ids_explain_labels(today, expected):
+        if not is_flipped and _is_ordinary_fall(today, history, expected):
             return
         cause = "the labels look flipped" if is_flipped else "labels may be shuffled, or columns mixed up"
         yield f"The previous model's AUC is {today.auc:.3f}, far worse than the usual {usual:.3f}: {cause}."
 
 
-def _new_ids_explain_labels(today: Day, expected_auc: float) -> bool:
-    """Whether a field of mostly new ids predicts today's labels, as none would if they were shuffled."""
+def _is_ordinary_fall(today: Day, history: list[Day], expected_auc: float) -> bool:
+    """Whether new ids, or the AUC's usual swings, explain it. Shuffled labels, which no field predicts, never pass."""
     # A field's AUC is measured on half of the rows.
     least = max(expected_auc, 0.5 + STANDARD_ERRORS * math.sqrt(2) * today.auc_error)
-    return any(field.unknown > HIGH_TURNOVER and field.auc > least for field in today.fields.values())
+    swing = pstdev([day.auc for day in history if not day.accepted] or [0.0])
+    is_usual = expected_auc - today.auc <= STANDARD_ERRORS * swing
+    return any(field.auc > least and (is_usual or field.unknown > HIGH_TURNOVER) for field in today.fields.values())
 
 
 def _click_rate_shift(today: Day, history: list[Day], before: Outcomes) -> Iterator[str]:
