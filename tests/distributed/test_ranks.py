@@ -224,3 +224,27 @@ def test_other_commands_refuse_to_be_launched(data, tmp_path):
     statuses, outputs = launch(2, "-m", "effselect", "encode", tmp_path, data, "--out", tmp_path / "rows.csv")
     assert statuses == [2, 2]
     assert "runs in one process" in outputs[0]
+
+
+READING = """
+import sys
+from effselect import ranks
+from effselect.reading.events import event_keys, event_times
+from effselect.reading.options import DataOptions
+from effselect.reading.read import read
+
+with ranks.joined():
+    dataset = read(sys.argv[1], DataOptions(label="click", ignore="request", time="when"))
+    print("found", len(dataset.train), event_times(dataset)["test"].tolist(), event_keys(dataset)["train"].tolist())
+"""
+
+
+def test_ranks_leave_out_the_copies_that_one_process_does(tmp_path):
+    random = np.random.default_rng(0)
+    columns = {"item": random.choice([*"abc"], 1000), "request": np.arange(1000), "when": np.arange(1000) // 50}
+    rows = pl.DataFrame(columns | {"click": random.integers(0, 2, 1000)})
+    rows.write_csv(tmp_path / "1.csv")
+    rows.sample(900, shuffle=True, seed=0).write_csv(tmp_path / "2.csv")
+    outputs = [output for count in (1, 2) for output in launch(count, "-c", READING, tmp_path)[1]]
+    (found,) = {output.partition("found ")[2].partition("\n")[0] for output in outputs}
+    assert found.startswith("800 "), outputs

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,6 +7,7 @@ from decoding import read
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from effselect import InputError
 from effselect.reading.events import event_keys
 
 ROWS = 4000
@@ -82,3 +85,31 @@ def test_real_logs_with_few_columns_keep_every_row(samples):
     ):
         rows = pl.read_csv(samples / path, columns=[label, *columns])
         assert sum(sizes(read(rows[:-9000], test=rows[-9000:], label=label, categorical=columns))) == len(rows)
+
+
+@pytest.mark.parametrize("option", ["valid", "test"])
+@pytest.mark.parametrize("ignore", [(), "request"])
+def test_training_rows_are_refused_as_held_out_rows(option, ignore, tmp_path):
+    log = events().with_columns(price=np.random.default_rng(0).random(ROWS))
+    log.write_csv(train := tmp_path / "train.csv")
+    shuffled(log)[:300].select(reversed(log.columns)).write_parquet(part := tmp_path / "part.parquet")
+    for copy in (shutil.copy(train, tmp_path / "other.csv"), part, log):
+        with pytest.raises(InputError, match=f"rows of --{option} are copies of rows of DATA"):
+            read(train, ignore=ignore, **{option: copy})
+
+
+def test_common_rows_are_refused_as_held_out_rows_too():
+    log = events(items=5, slot=4).drop("request")
+    for copy in (shuffled(log), log[-400:]):
+        with pytest.raises(InputError, match="rows of --test are copies of rows of DATA"):
+            read(log, test=copy)
+
+
+def test_validation_rows_are_refused_as_test_rows():
+    with pytest.raises(InputError, match="500 of the 500 rows of --test are copies of rows of --valid"):
+        read(events(), valid=events(500, 1), test=events(500, 1))
+
+
+def test_a_small_overlap_is_left_out_of_the_test_rows(caplog):
+    assert sizes(read(events(), test=shuffled(events()[:50], events(1000, 1)))) == [3600, 400, 1000]
+    assert "50 of --test" in caplog.text

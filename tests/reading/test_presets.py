@@ -13,7 +13,7 @@ def sizes(dataset):
 
 
 def training_column(frame, preset, field):
-    dataset = read(frame, preset=preset, valid=frame, test=frame)
+    dataset = read(frame, preset=preset, valid=frame[:4], test=frame[4:8])
     return [row[field] for row in decoded(dataset, dataset.train)]
 
 
@@ -56,8 +56,8 @@ def test_the_raw_pair_of_ali_ccp(file, tmp_path):
     def features(*pairs):
         return f"{len(pairs)}," + "\x01".join(f"{field}\x02{own}\x031.0" for field, own in pairs)
 
-    for split in ("train", "test"):
-        rows = [f"{n},{click},0,u{n % 2},{features((205, n % 3))}\n" for n, click in enumerate(labels(100))]
+    for split, clicks in (("train", labels(100)), ("test", labels(200)[100:])):
+        rows = [f"{n},{click},0,u{n % 2},{features((205, n % 3))}\n" for n, click in enumerate(clicks)]
         file("".join(rows) + f"100,0,1,u0,{features((205, 'unclicked'))}\n", f"sample_skeleton_{split}.csv")
         file(
             f"u0,{features((101, 7), ('109_14', 1), ('109_14', 2))}\nu1,{features((101, 8))}\n",

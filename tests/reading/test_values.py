@@ -193,7 +193,12 @@ def test_the_encoder_gives_the_ids_that_training_saw(file):
     columns = table(id=[*map(str, range(70))], price=[0.5, 7.25, ""], tags=["a b", "", "c d e"], note=["x"])
     path = file(csv_text(columns))
     dataset = read(
-        path, multi_valued="tags= ", ignore="note", min_count=2, valid=pl.read_csv(path), test=pl.read_csv(path)
+        path,
+        multi_valued="tags= ",
+        ignore="note",
+        min_count=2,
+        valid=pl.read_csv(path)[:4],
+        test=pl.read_csv(path)[4:8],
     )
     del columns["click"], columns["note"]
     reordered = file(csv_text(dict(reversed(columns.items())) | {"extra": columns["id"]}, "\t"), "other.tsv")

@@ -39,8 +39,7 @@ def assign_splits(
     labels, times = places.whole(scan.labels), places.whole_times(scan.times)
     splits = np.repeat(np.array([SPLITS.index(name) for name in places.rows], np.uint8), list(places.rows.values()))
     # Kept together, copies would still cross the gate's folds and the leak guard's halves, and count several times.
-    if len(places.rows) == 1:
-        splits[find_copies(scan, places, schema, labels, times)] = COPY
+    splits[find_copies(scan, places, schema, labels, times)] = COPY
     shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in places.rows}
     random, kind, data = np.random.default_rng(options.seed), schema.split, splits == TRAIN
     if preset and list(shares) == [VALID]:
