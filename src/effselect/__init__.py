@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from effselect import forks  # noqa: F401  # it must see a fork that comes before the first call
 from effselect.errors import DivergedError, EffselectError, GateError, InputError
 
 if TYPE_CHECKING:

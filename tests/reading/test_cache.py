@@ -68,3 +68,10 @@ def test_a_table_leaves_nothing_behind():
     del dataset
     gc.collect()
     assert cache_bytes() == 0
+
+
+def test_without_a_writable_home_the_cache_is_temporary(file, monkeypatch):
+    monkeypatch.delenv("EFFSELECT_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file("", "no-folder")))
+    dataset = read(file(TEXT))
+    assert dataset.folder.parent.name.startswith("effselect-cache-")

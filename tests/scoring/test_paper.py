@@ -90,7 +90,7 @@ def test_scores_equal_a_literal_algorithm_2(rule, points, absolute, from_zero):
             terms = table.grad * (model.table - start) / len(points)
             share = valid.weights[rows].sum() / valid.weights.sum()
             expected += share * (terms.sum(1).abs() if absolute == "value" else terms.abs().sum(1))
-    options = ScoringOptions(rule=rule, points=3, absolute=absolute)
+    options = ScoringOptions(rule=rule, points=5 if rule == "taylor" else 3, absolute=absolute)
     scores = featis(model, valid, field_means(model) * (not from_zero), options, 10, CPU)
     np.testing.assert_allclose(scores, expected, rtol=1e-4)
 

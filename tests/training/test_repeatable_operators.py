@@ -41,7 +41,6 @@ MODELS = {
         for output in ("linear", "mlp")
     },
 }
-SUMS_ITS_BIASES = pytest.mark.xfail(strict=True, reason="DCN's cross network takes a cumsum of its biases")
 
 
 class Operators(TorchDispatchMode):
@@ -69,7 +68,7 @@ def operators_of_a_pass(options, gate, monkeypatch):
     return operators.names
 
 
-@pytest.mark.parametrize("model", [pytest.param(name, marks=[SUMS_ITS_BIASES] * (name == "dcn")) for name in MODELS])
+@pytest.mark.parametrize("model", MODELS)
 def test_backbones_use_no_nondeterministic_operator(model, monkeypatch):
     assert not operators_of_a_pass(MODELS[model], None, monkeypatch) & NONDETERMINISTIC
 

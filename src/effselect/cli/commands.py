@@ -130,14 +130,14 @@ def interactions(data: Data = None, config: Config = None, *, options: Options) 
 @with_flags
 def predict(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
     """Write the probability of a click for each row."""
-    _write_rows("predict", _completed("predict", options, config, run=run, data=data or None))
+    _write_rows("predict", _completed("predict", options, config, run=run, data=data or None), config)
 
 
 @app.command()
 @with_flags
 def encode(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
     """Write each value's row in the kept vocabulary."""
-    _write_rows("encode", _completed("encode", options, config, run=run, data=data or None))
+    _write_rows("encode", _completed("encode", options, config, run=run, data=data or None), config)
 
 
 @app.command()
@@ -186,12 +186,13 @@ def _completed(command: str, flags: Options, config: str | None, **arguments: An
     return options
 
 
-def _write_rows(command: str, options: Options) -> None:
+def _write_rows(command: str, options: Options, config: str | None) -> None:
     from effselect.cli import display
 
     data, out = options.pop("data"), options.pop("out")
     with display.live():
         hardware = {name: options.pop(name) for name in options.keys() & {"device", "precision"}}
         run = effselect.load(options.pop("run"), **hardware)
-        rows = (run.write_predictions if command == "predict" else run.write_encoded)(data, out, **options)
+        write = run.write_predictions if command == "predict" else run.write_encoded
+        rows = write(data, out, protect=[config] if config else [], **options)
     print(f"Wrote {rows:,} rows to {out}.")

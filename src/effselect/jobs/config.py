@@ -14,7 +14,6 @@ from effselect.errors import InputError, require
 from effselect.files import expanded
 from effselect.jobs.options import Option, checked, options_of
 from effselect.reading.options import Data, as_sources
-from effselect.runs.record import CONFIG
 
 ARGUMENTS = {"data": Option("sources", "", "")}
 _READING_JOBS = ("interactions", "study", "compare", "select")
@@ -50,12 +49,6 @@ def absolute_sources(data: Data) -> list[str] | None:
     sources = as_sources(data)
     is_files = sources and all(isinstance(source, str) for source in sources)
     return [_source_from(Path.cwd(), source) for source in sources] if is_files else None
-
-
-def stored_sources(folder: Path, command: str) -> dict[str, Any]:
-    """`data`, `valid` and `test`, as far as a run's own TOML file names them."""
-    stored = with_config(command, {}, folder / CONFIG) if (folder / CONFIG).exists() else {}
-    return {name: stored[name] for name in ("data", "valid", "test") if name in stored}
 
 
 def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`export`: a run in a form that another stack reads."""
 
 import logging
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -121,7 +120,7 @@ def _sources(run: Run, options: dict[str, Any]) -> tuple[Data, DataOptions]:
 def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, whole: bool) -> tuple[list[Split], str]:
     """The rows under the run's vocabulary, split as the run's own were; or, given and `whole`, as one split."""
     inputs = [item for own in inputs_by_split(sources, options).values() for item in own]
-    shards = run.encoder.encode([os.fspath(item) if isinstance(item, Path) else item for item in inputs], labelled=True)
+    shards = run.encoder.encode(inputs, labelled=True)
     rows = Split(run.layout, tuple(shards))
     if whole and are_given:
         require(0 < rows.labels.sum() < len(rows), "DATA holds one class only, so no AUC can be measured on it.")

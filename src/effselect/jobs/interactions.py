@@ -14,7 +14,7 @@ from effselect import ranks
 from effselect.dataset import Dataset, Layout, Plan
 from effselect.errors import look_up, require
 from effselect.jobs import measuring
-from effselect.jobs.config import absolute_sources, stored_sources, with_config
+from effselect.jobs.config import absolute_sources, with_config
 from effselect.jobs.grid import listed
 from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.publishing import Selection, publish
@@ -30,6 +30,7 @@ from effselect.reading.options import Data
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
 from effselect.refresh.ledger import per_id
+from effselect.runs.inputs import named_sources
 from effselect.runs.record import INTERACTIONS
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, scores_table, vocabulary_table
@@ -87,7 +88,7 @@ def interactions(data: Data = None, *, config: str | os.PathLike[str] | None = N
 def _inherited(source: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """On the run's own DATA, also its validation and test files: rows cut from DATA have chosen its vocabulary."""
     options = {name: value for name in INHERITED if (value := source.record["settings"][name]) is not None}
-    stored = stored_sources(source.path, source.record["kind"])
+    stored = named_sources(source.snapshot)
     return options | stored if "data" in stored and stored["data"] == absolute_sources(given.get("data")) else options
 
 

@@ -44,7 +44,8 @@ def refresh(out: Path, given: Mapping[str, Any]) -> Run:
     inputs = input_files(settings.sources, settings.data)
     with claim(out, "select", options.recorded, inputs, overwrite=settings.overwrite) as workspace:
         with workspace.stage("read"):
-            schema = replace(previous.schema, split="time") if is_timed(previous) else previous.schema
+            schema = previous.encoder.schema
+            schema = replace(schema, split="time") if is_timed(previous) else schema
             # The schema knows the time column. Not naming it lets one day's rows, all of one date, split at random.
             dataset = read(settings.sources, replace(settings.data, time=None), schema, every_value=True)
         digest, fingerprint = rows_digest(dataset), f"{dataset.fingerprint} after {previous.checksum}"

@@ -1,6 +1,7 @@
 """Deep & Cross Network (Wang et al., 2017)."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,9 @@ class CrossNetwork(nn.Module):
     def forward(self, x0: Tensor) -> Tensor:
         with torch.autocast(x0.device.type, enabled=False):
             first, *later = (x0 @ self.weights.T).unbind(1)
-            offsets = (self.weights[1:] * self.biases.cumsum(0)).sum(1).unbind()
+            # On CUDA, cumsum adds in no fixed order.
+            biases = self.biases.cumsum(0) if x0.is_cpu else torch.stack(list(accumulate(self.biases)))
+            offsets = (self.weights[1:] * biases).sum(1).unbind()
             multiple, product = torch.ones_like(first), first
             for projection, offset in zip(later, offsets, strict=True):
                 multiple = multiple + product

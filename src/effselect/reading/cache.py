@@ -4,14 +4,17 @@ A process that uses a folder here holds a lock file named after it. The system f
 process ends, however it ends, so whatever has no held lock may be removed.
 """
 
+import atexit
 import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -30,8 +33,24 @@ _LEASE = re.compile(rf"({_OWN_FOLDER.pattern})\.[0-9a-f]{{32}}\.lock")
 
 
 def cache_folder() -> Path:
-    named = os.environ.get("EFFSELECT_CACHE")
-    return expanded(named).absolute() if named else platformdirs.user_cache_path("effselect")
+    """Where the user's cache folder cannot be written to, one that lasts as long as this process."""
+    if named := os.environ.get("EFFSELECT_CACHE"):
+        return expanded(named).absolute()
+    usual = platformdirs.user_cache_path("effselect")
+    nearest = next(folder for folder in (usual, *usual.parents) if os.path.exists(folder))  # noqa: PTH110
+    return usual if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK) else _temporary_cache()
+
+
+@cache
+def _temporary_cache() -> Path:
+    folder, owner = tempfile.mkdtemp(prefix="effselect-cache-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # a forked child that ends must not take its parent's data along
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
 
 
 def cache_limit() -> int:

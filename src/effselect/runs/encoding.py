@@ -56,8 +56,11 @@ def encoded_shards(
 
 
 def needs_polars(schema: Schema, data: Data) -> bool:
-    """Rows given as dicts are encoded without Polars' threads, unless dates have to be parsed."""
-    return _has_dates(schema) or not all(isinstance(item, Mapping) for item in as_sources(data))
+    """Rows given as dicts are encoded without Polars' threads, unless dates or printed lists have to be parsed."""
+    rows, lists = as_sources(data), any(rule.multi_valued for rule in schema.fields)
+    if _has_dates(schema) or not all(isinstance(row, Mapping) for row in rows):
+        return True
+    return lists and any(isinstance(cell, str) and "[" in cell for row in rows for cell in row.values())
 
 
 def shards_from_subprocess(run: Snapshot, layout: Layout, data: Data, options: FileOptions) -> list[Shard]:
