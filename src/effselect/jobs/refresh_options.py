@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 from effselect.errors import InputError, require
-from effselect.jobs.config import stored_sources
 from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.settings import Settings, picked
 from effselect.reading.options import as_sources
 from effselect.reading.read import input_files
+from effselect.runs.inputs import named_sources
 from effselect.runs.record import CONFIG, Record
 from effselect.runs.run import Run
 from effselect.scoring.options import ScoringOptions
@@ -100,7 +100,7 @@ def _configured_valid(run: Run) -> list[str] | None:
     config = run.path / CONFIG
     if config.exists() and "# `valid` was a table in memory" in config.read_text(encoding="utf-8"):
         return []
-    return stored_sources(run.path, "select").get("valid")
+    return named_sources(run.snapshot).get("valid")
 
 
 def _with_carried_valid(settings: Settings, previous: Run) -> Settings:
