@@ -55,7 +55,7 @@ def source(name: str, arguments: argparse.Namespace) -> Path:
 
 
 def auc_of(result, dataset) -> float:
-    return evaluate(result.trained.model, dataset.test, Trainer().device).auc()
+    return evaluate(result.trained.model, dataset.test, Trainer().device).only.auc()
 
 
 def appendix(arguments: argparse.Namespace) -> None:

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Field, IdLists, Layout, Shard, Split
+from effselect.dataset import Dataset, Field, IdLists, Layout, RowMap, Shard, Split
+from effselect.learners.built_in import BuiltInLearner
 from effselect.models.options import ModelOptions
 from effselect.reading.generated import ClickGenerator, GeneratedField
 from effselect.training.device import Device
@@ -37,6 +38,10 @@ def with_history(frame):
 
 def quick_trainer(seed=0, model="dcn", **options):
     return Trainer(ModelOptions(model=model, hidden=(32,)), TrainingOptions(**options), CPU, seed)
+
+
+def learner_of(model, dataset, **options):
+    return BuiltInLearner(model, RowMap.full(dataset.layout), dataset, quick_trainer(), **options)
 
 
 def from_codes(codes, labels, weights=None):

@@ -7,13 +7,13 @@ from effselect import forks  # noqa: F401  # it must see a fork that comes befor
 from effselect.errors import DivergedError, EffselectError, GateError, InputError
 
 if TYPE_CHECKING:
-    from effselect.adapters.scoring import ModelScores, score_model
-    from effselect.adapters.shrinking import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
     from effselect.jobs.compare import compare
     from effselect.jobs.export import export
     from effselect.jobs.inspect import Inspection, inspect
     from effselect.jobs.interactions import interactions
+    from effselect.jobs.score_model import ModelScores, score_model
     from effselect.jobs.select import select
+    from effselect.jobs.shrink import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
     from effselect.jobs.study import study
     from effselect.runs.diff import diff
     from effselect.runs.run import Comparison, Run, load
@@ -45,13 +45,13 @@ __all__ = [
 
 # Loaded on first use: `effselect --help` waits for neither PyTorch nor Polars.
 _HOMES = {
-    "ModelScores": "adapters.scoring",
-    "score_model": "adapters.scoring",
-    "id_maps": "adapters.shrinking",
-    "load_shrunk": "adapters.shrinking",
-    "save_shrunk": "adapters.shrinking",
-    "shrink": "adapters.shrinking",
-    "table_bytes": "adapters.shrinking",
+    "ModelScores": "jobs.score_model",
+    "score_model": "jobs.score_model",
+    "id_maps": "jobs.shrink",
+    "load_shrunk": "jobs.shrink",
+    "save_shrunk": "jobs.shrink",
+    "shrink": "jobs.shrink",
+    "table_bytes": "jobs.shrink",
     "diff": "runs.diff",
     "export": "jobs.export",
     "Comparison": "runs.run",

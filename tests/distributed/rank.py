@@ -8,18 +8,19 @@ import numpy as np
 import torch
 
 from effselect import EffselectError, ranks
+from effselect.learners.protocol import baseline_of
 from effselect.reading import sharing
 from effselect.reading.options import DataOptions
 from effselect.reading.read import read, rows_digest
 from effselect.runs.values import candidate_values
-from effselect.scoring.featis import featis, field_means
+from effselect.scoring.featis import featis
 from effselect.scoring.methods import score
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.paper import warmup_rows
 from effselect.training.id_dropout import IdDropout
 
 sys.path.append(str(Path(__file__).parents[1]))
-from planted import CPU, cells_of, quick_trainer
+from planted import cells_of, learner_of, quick_trainer
 
 
 def findings(data, options):
@@ -40,9 +41,12 @@ def findings(data, options):
         "labels": [split.labels.tolist() for split in splits],
         "mfcs": warmup_rows(dataset, 50, ScoringOptions(warmup_share=0.2), 0).tolist(),
     }
+    learner = learner_of(model, dataset, batch_rows=64)
     close = {
         "counts": dataset.counts,
-        "featis": featis(model, dataset.valid, field_means(model), ScoringOptions(), 64, CPU),
+        "featis": featis(learner, dataset.valid, baseline_of(learner, np.ones(len(model.table))), ScoringOptions())[
+            :, 0
+        ],
         "trained": torch.cat([own.flatten() for own in trainer.fit(dataset).model.state_dict().values()]),
         **{
             method: score(dataset, ScoringOptions(method=method), trainer).values

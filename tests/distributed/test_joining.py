@@ -27,11 +27,11 @@ from effselect import cli
 from effselect.training.state import TrainingState
 
 save, killed, rank = TrainingState.save, Path("killed"), os.environ["RANK"]
-def dying(state, stage):
+def dying(state, *where):
     if state.epoch == 2 and rank == "1" and not killed.exists():
         killed.touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    save(state, stage)
+    save(state, *where)
 
 TrainingState.save = dying
 if killed.exists() and rank == "1":

@@ -25,10 +25,10 @@ from effselect import cli
 from effselect.training.state import TrainingState
 
 save = TrainingState.save
-def dying(state, stage):
+def dying(state, *where):
     if state.epoch == 2 and os.environ["RANK"] == os.environ["DOOMED"]:
         os.kill(os.getpid(), signal.SIGKILL)
-    save(state, stage)
+    save(state, *where)
 
 TrainingState.save = dying
 cli.main()

@@ -7,9 +7,10 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import effselect
+from effselect.checkpoints import Checkpoints
 from effselect.jobs.differences import t_quantile
 from effselect.scoring import methods
-from effselect.training import trainer
+from effselect.training.loop import TrainingLoop
 
 ROWS = clicks(3000)
 GRID = QUICK | {"methods": "frequency,random,mutual-information", "keep": ["5%", "1.0"], "seeds": 3, "seed": 4}
@@ -22,8 +23,10 @@ def comparison():
 
 @pytest.fixture
 def trainings(monkeypatch):
-    calls, train = [], trainer.train
-    monkeypatch.setattr(trainer, "train", lambda *args, **options: calls.append(args[1]) or train(*args, **options))
+    calls, train = [], TrainingLoop.run
+    monkeypatch.setattr(
+        TrainingLoop, "run", lambda *args, **options: calls.append(args[0].stepper.dataset) or train(*args, **options)
+    )
     return calls
 
 
@@ -79,7 +82,7 @@ def test_t_quantiles(freedom):
 
 def test_common_work_is_done_once(monkeypatch, trainings):
     calls, entry = [], methods.METHODS["random"]
-    monkeypatch.setitem(methods.METHODS, "random", methods.Entry(lambda *args: calls.append(1) or entry.score(*args)))
+    monkeypatch.setitem(methods.METHODS, "random", methods.MethodEntry(lambda *args: calls.append(1) or entry.score(*args)))
     grid = {"methods": ["random", "effselect", "effselect-zero"], "keep": ["5%", "100%"], "models": ["dcn", "masknet"]}
     effselect.compare(ROWS, seeds=1, **QUICK, **grid)
     assert len(calls) == 1
@@ -88,7 +91,7 @@ def test_common_work_is_done_once(monkeypatch, trainings):
 
 
 def test_it_resumes_where_it_stopped(comparison, monkeypatch, trainings, tmp_path):
-    counting = trainer.train
+    counting = TrainingLoop.run
 
     def stopping(*args, **options):
         if len(trainings) == 6:
@@ -96,7 +99,7 @@ def test_it_resumes_where_it_stopped(comparison, monkeypatch, trainings, tmp_pat
         return counting(*args, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "train", stopping)
+        patch.setattr(TrainingLoop, "run", stopping)
         with pytest.raises(KeyboardInterrupt):
             effselect.compare(ROWS, out=tmp_path / "out", **GRID)
     resumed = effselect.compare(ROWS, out=tmp_path / "out", **GRID)
@@ -118,10 +121,10 @@ def test_each_kind_of_method_reports_its_true_size_and_time():
 
 
 def test_a_training_that_is_used_again_is_charged_again(tmp_path):
-    own, dataset = replace(quick_trainer(epochs=1), folder=tmp_path), main_effects()[0]
-    seconds = own.fit(dataset).history.all_seconds
-    own.fit(dataset)
-    assert own.reused_seconds == [seconds]
+    trainer, dataset = replace(quick_trainer(epochs=1), checkpoints=Checkpoints(tmp_path)), main_effects()[0]
+    history = trainer.fit(dataset).history
+    _, charged = trainer.checkpoints.timed(lambda: trainer.fit(dataset))
+    assert charged > trainer.checkpoints.reused_seconds[0] > history.seconds
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_a_newcomer_starts_from_oov_and_the_rest_from_their_weights(first, monke
     starts = []
     monkeypatch.setattr(
         "effselect.jobs.refresh.bring_up_to_date",
-        lambda model, *others: starts.append(model.table.clone()) or bring_up_to_date(model, *others),
+        lambda carried, *others: starts.append(carried.model.table.clone()) or bring_up_to_date(carried, *others),
     )
     run = effselect.select(with_new_item(day(1), 150), previous=first.path)
     changes = effselect.diff(first, run).filter(pl.col("change") != "left")

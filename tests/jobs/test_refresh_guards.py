@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import effselect
 from effselect import GateError, InputError
+from effselect.dataset.metrics import Outcomes
 from effselect.refresh.replacement import judge
-from effselect.training.metrics import Outcomes
 
 OPTIONS = QUICK | {"epochs": 6, "keep": "100%"}
 STORED = Path(__file__).parents[1] / "formats" / "1"

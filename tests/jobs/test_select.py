@@ -104,6 +104,29 @@ def test_the_largest_size_ships_a_model_with_its_own_vocabulary(method, options)
     assert roc_auc_score(TEST["click"], run.predict(TEST)) > run.metrics["full"]["test"]["auc"] - 0.08
 
 
+@pytest.mark.parametrize("options", [{}, {"method": "frequency", "retrain": False}, {"method": "hashing"}])
+def test_without_a_gate_the_loss_is_estimated(options):
+    run = select(keep=1, **options)
+    lost = select(keep="100%").metrics["selected"]["valid"]["auc"] - select(keep=1).metrics["selected"]["valid"]["auc"]
+    assert lost > 0.04
+    assert lost - 0.03 < run.record["estimated_auc_drop"]["value"] < 0.25
+    assert f"cost {run.record['estimated_auc_drop']['value']:.4f} AUC" in run.record["summary"]
+
+
+def test_the_estimate_sees_interactions_and_forgives_dropped_copies():
+    random = np.random.default_rng(0)
+    left, right, site = random.integers(0, 4, (3, 12_000))
+    labels = random.logistic(size=12_000) < 3 * ((left + right) % 2) - 1.5 + 0.5 * site
+    rows = pl.DataFrame({"click": labels, "left": left, "right": right, "site": site, "host": site}).cast(pl.Int8)
+
+    def estimate(*fields):
+        options = {"keep": 4 * len(fields), "always_keep": fields, "categorical": "left,right,site,host"}
+        return effselect.select(rows, label="click", retrain=False, **options).record["estimated_auc_drop"]["value"]
+
+    assert estimate("site", "host", "left") > 0.1
+    assert abs(estimate("site", "left", "right")) < 0.01
+
+
 def test_a_budget_in_bytes():
     assert select(keep="2kB", retrain=False).record["bytes"]["selected"]["table"] == 2000 // 32 * 32
 

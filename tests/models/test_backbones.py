@@ -3,9 +3,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from planted import cells_of, mixed, whole
+from planted import cells_of, learner_of, mixed, whole
 
-from effselect.dataset import Plan
+from effselect.dataset import RowMap
 from effselect.models.backbones import BACKBONES
 from effselect.models.click_model import ClickModel
 from effselect.models.dcn import CrossNetwork
@@ -70,10 +70,11 @@ def test_pruning_shrinks_the_table_and_keeping_everything_changes_nothing(name):
     dataset = mixed()
     layout = dataset.layout
     model = ClickModel(layout, ModelOptions(model=name, hidden=(6, 5)))
-    same = model.pruned(Plan(layout, layout.value_mask(), (0, 0)), dataset)
+    same = learner_of(model, dataset).under(RowMap.full(layout), dataset.counts).model
     torch.testing.assert_close(same(whole(dataset.test)), model(whole(dataset.test)))
 
-    smaller = model.pruned(Plan(layout, np.isin(np.arange(layout.table_rows), [2, 5]), (0, 0)), dataset)
+    row_map = RowMap.keeping(layout, np.isin(np.arange(layout.table_rows), [2, 5]))
+    smaller = learner_of(model, dataset).under(row_map, dataset.counts).model
     assert smaller.table.shape == (4, 8 + BACKBONES[name].wide)
     torch.testing.assert_close(smaller.table[1:3], model.table[[2, 5]])
     sites = np.average(model.table[8:], 0, dataset.counts[8:])

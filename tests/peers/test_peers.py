@@ -64,7 +64,7 @@ def test_deepctr_torch(backbone, method, tmp_path):
         return model(torch.column_stack([batch["item"], batch["noise"], batch["history"]]).float()), batch["label"]
 
     scores, smaller = check_scoring_and_shrinking(build, forward, method, tmp_path, "probability")
-    assert {len(own.tables) for own in scores.vocabularies} == {2}
+    assert {len(own.tables) for own in scores.ids.groups} == {2}
     before = smaller.embedding_dict["item"].weight.clone()
     fit(smaller, forward, "probability", 1, smaller.optim)
     assert not torch.equal(smaller.embedding_dict["item"].weight, before)
@@ -109,7 +109,7 @@ def test_fuxictr_layers(method, tmp_path):
         return model["fm"](inputs, vectors) + model["mlp"](vectors.flatten(1)), batch["label"]
 
     scores, _ = check_scoring_and_shrinking(build, forward, method, tmp_path)
-    assert sorted(len(own.tables) for own in scores.vocabularies) == [2, 3]
+    assert sorted(len(own.tables) for own in scores.ids.groups) == [2, 3]
 
 
 def torchrec_model(pooled=True):

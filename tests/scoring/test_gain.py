@@ -4,7 +4,7 @@ from planted import cells_of, from_codes, main_effects, mixed, quick_trainer, wh
 from scipy.optimize import minimize
 from scipy.stats import spearmanr
 
-from effselect.scoring import columns
+from effselect.scoring import field_major
 from effselect.scoring.methods import score
 from effselect.scoring.regression import Regression
 from effselect.selection.ranking import Ranking
@@ -16,7 +16,7 @@ def kept_per_field(dataset, rows):
 
 @pytest.mark.parametrize("dropped", [[], [2, 3, 10]])
 def test_the_regression_reaches_the_optimum_that_a_general_solver_finds(monkeypatch, dropped):
-    monkeypatch.setattr(columns, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(field_major, "CHUNK_ROWS", 64)
     dataset = mixed(rows=150, shards=2)
     train, layout = dataset.train, dataset.layout
     regression = Regression(dataset)
@@ -39,8 +39,8 @@ def test_the_regression_reaches_the_optimum_that_a_general_solver_finds(monkeypa
         return losses.sum() + (parameters[1:] ** 2 / regression.variances[vocabulary]).sum() / 2
 
     optimum = minimize(objective, np.zeros(layout.table_rows + 1)).x
-    np.testing.assert_allclose(regression.logits(train), optimum[0] + design @ optimum[1:], atol=2e-3)
-    np.testing.assert_allclose(regression.training_logits(), regression.logits(train), atol=1e-3)
+    np.testing.assert_allclose(regression.outputs(train), optimum[0] + design @ optimum[1:], atol=2e-3)
+    np.testing.assert_allclose(regression.training_outputs(), regression.outputs(train), atol=1e-3)
 
 
 def test_the_regression_learns_each_fields_variance():

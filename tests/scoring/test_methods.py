@@ -9,6 +9,8 @@ from planted import CPU, from_codes, main_effects, mixed, quick_trainer, whole
 from sklearn.metrics import mutual_info_score
 
 from effselect import DivergedError, InputError
+from effselect.checkpoints import Checkpoints
+from effselect.dataset.metrics import Outcomes
 from effselect.models.backbones import BACKBONES
 from effselect.scoring import methods
 from effselect.scoring.fields.classical import held_out_rates
@@ -16,8 +18,10 @@ from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, MethodEntry,
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.selection.ranking import Ranking
+from effselect.selection.retraining import retrained
 from effselect.training.evaluation import evaluate
-from effselect.training.metrics import Outcomes
+from effselect.training.history import History
+from effselect.training.trainer import Trained
 
 FIELD_METHODS = [name for name in METHODS if "cae" in name] + ["random-forest", "xgboost", "rfe", "pfi", "autofield"]
 PER_SAMPLE_METHODS = ["adafs", "mvfs", "l2x"]
@@ -26,8 +30,8 @@ PER_SAMPLE_METHODS = ["adafs", "mvfs", "l2x"]
 @pytest.mark.parametrize("method", METHODS)
 def test_scores_repeat_need_no_test_rows_and_fill_the_budget(method, tmp_path):
     dataset, options, trainer = mixed(rows=300), ScoringOptions(method=method), quick_trainer(epochs=2)
-    scores = score(dataset, options, replace(trainer, folder=tmp_path))
-    stored = score(None, options, replace(trainer, folder=tmp_path))
+    scores = score(dataset, options, replace(trainer, checkpoints=Checkpoints(tmp_path)))
+    stored = score(None, options, replace(trainer, checkpoints=Checkpoints(tmp_path)))
     for again in (stored, score(replace(dataset, test=None), options, trainer)):
         np.testing.assert_array_equal(again.values, scores.values)
         torch.testing.assert_close(again.start, scores.start)
@@ -48,13 +52,13 @@ def test_every_method_trains_every_backbone(method, model):
     if method in METHODS:
         ranking = Ranking(dataset, score(dataset, options, trainer))
         plan = ranking.plan(7)
-        trained, dataset = ranking.fit(plan, trainer, "model"), plan.apply(dataset)
+        trained, dataset = retrained(plan, ranking.scores, dataset, trainer, "model"), plan.apply(dataset)
         assert dataset.layout.table_rows < layout.table_rows
     else:
         trained = WHOLE_TABLE_METHODS[method].train(replace(dataset, test=None), trainer, options, 0.5)
     assert trained.model.table.shape == (dataset.layout.table_rows, 8 + BACKBONES[model].wide)
-    logits = evaluate(trained.model, dataset.test, CPU).logits
-    alone = evaluate(trained.model, dataset.test.subset(np.array([5])), CPU).logits
+    logits = evaluate(trained.model, dataset.test, CPU).outputs
+    alone = evaluate(trained.model, dataset.test.subset(np.array([5])), CPU).outputs
     np.testing.assert_allclose(alone, logits[5:6], atol=1e-5)
 
 
@@ -80,18 +84,21 @@ def test_per_sample_methods_follow_the_field_that_matters_in_each_row(method):
     logits = random.choice([-2.0, 2.0], (6, 11))[speaking, codes[rows, speaking]]
     dataset, trainer = from_codes(codes, random.logistic(size=len(rows)) < logits), quick_trainer(epochs=12)
     model = WHOLE_TABLE_METHODS[method].train(dataset, trainer, ScoringOptions(method=method), 1 / 3).model
-    weights = model.gate.weights(model.look_up(whole(dataset.test)), None).detach().numpy()
+    weights = model.selector.weights(model.look_up(whole(dataset.test)), None).detach().numpy()
     assert ((weights > 0).sum(1) == 2).all()
     # Any two fixed fields would speak in a third of the rows, for an AUC near 0.7.
-    assert evaluate(model, dataset.test, CPU).auc() > 0.82
+    assert evaluate(model, dataset.test, CPU).only.auc() > 0.82
     assert model.parameter_count > trainer.build(dataset.layout).parameter_count
 
 
 def test_optfs_retrains_from_its_early_weights_with_dropped_values_at_zero(monkeypatch):
     dataset, trainer = main_effects()[0], quick_trainer(epochs=3)
     ranking = Ranking(dataset, score(dataset, ScoringOptions(method="optfs"), trainer))
-    monkeypatch.setattr(type(trainer), "fit", lambda *_, start: start)
-    start, early = ranking.fit(plan := ranking.plan(10), trainer, "model"), ranking.scores.start
+    monkeypatch.setattr(type(trainer), "fit", lambda *_, start: Trained(start, History()))
+    start, early = (
+        retrained(plan := ranking.plan(10), ranking.scores, dataset, trainer, "model").model,
+        ranking.scores.start,
+    )
     torch.testing.assert_close(start.table[plan.layout.value_mask()], early["table"][plan.kept])
     torch.testing.assert_close(start.backbone.deep[0].weight.data, early["backbone.deep.0.weight"])
     assert start.table[plan.layout.starts].abs().max() < 1e-4
@@ -139,5 +146,5 @@ def test_a_score_that_is_not_finite_is_refused_and_not_stored(monkeypatch, tmp_p
     broken = np.where(np.arange(dataset.layout.table_rows) == 9, np.nan, 1.0)
     monkeypatch.setitem(methods.METHODS, "gain", MethodEntry(lambda *_: Scores(broken)))
     with pytest.raises(DivergedError, match="not finite, first in 'site'"):
-        score(dataset, trainer=replace(quick_trainer(), folder=tmp_path))
+        score(dataset, trainer=replace(quick_trainer(), checkpoints=Checkpoints(tmp_path)))
     assert not list(tmp_path.iterdir())

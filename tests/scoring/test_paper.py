@@ -5,12 +5,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from planted import CPU, cells_of, from_codes, main_effects, mixed, quick_trainer, whole
+from planted import cells_of, from_codes, learner_of, main_effects, mixed, quick_trainer, whole
 from scipy.stats import spearmanr
 
+from effselect.learners.protocol import baseline_of
 from effselect.models.click_model import ClickModel
 from effselect.models.options import ModelOptions
-from effselect.scoring.featis import featis, field_means
+from effselect.scoring.featis import featis
 from effselect.scoring.mfcs import most_covering, share_for_error
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.paper import warmup_rows
@@ -91,7 +92,8 @@ def test_scores_equal_a_literal_algorithm_2(rule, points, absolute, from_zero):
             share = valid.weights[rows].sum() / valid.weights.sum()
             expected += share * (terms.sum(1).abs() if absolute == "value" else terms.abs().sum(1))
     options = ScoringOptions(rule=rule, points=5 if rule == "taylor" else 3, absolute=absolute)
-    scores = featis(model, valid, field_means(model) * (not from_zero), options, 10, CPU)
+    learner = learner_of(model, dataset, batch_rows=10)
+    scores = featis(learner, valid, baseline_of(learner, np.full(len(start), not from_zero)), options)[:, 0]
     np.testing.assert_allclose(scores, expected, rtol=1e-4)
 
 
@@ -99,7 +101,8 @@ def test_scores_equal_a_literal_algorithm_2(rule, points, absolute, from_zero):
 def test_signed_scores_sum_to_the_change_in_loss(rule, order):
     dataset = mixed(rows=40)
     model, valid = smooth_model(dataset), dataset.valid
-    start = field_means(model)
+    learner = learner_of(model, dataset, batch_rows=16)
+    (start,) = baseline_of(learner, np.ones(dataset.layout.table_rows))
     trained, started = (
         loss_at(model, table, valid, np.arange(40)).item()
         for table in (model.table, start[dataset.layout.vocabulary_of_ids()])
@@ -107,7 +110,7 @@ def test_signed_scores_sum_to_the_change_in_loss(rule, order):
     options = ScoringOptions(rule=rule, absolute="none")
     errors = np.array(
         [
-            abs(featis(model, valid, start, replace(options, points=points), 16, CPU).sum() - (trained - started))
+            abs(featis(learner, valid, [start], replace(options, points=points)).sum() - (trained - started))
             for points in (16, 32, 64)
         ]
     )
@@ -126,5 +129,8 @@ def test_scores_agree_in_rank_with_masking_each_value():
         return torch.nn.functional.binary_cross_entropy_with_logits(model.backbone(vectors), labels).item()
 
     rises = [loss_without(own) - loss_without(-1) for own in ids]
-    scores = featis(model, valid, torch.zeros(2, 8), ScoringOptions(), len(valid), CPU)
+    model.forget_calibration()
+    scores = featis(learner_of(model, dataset, batch_rows=len(valid)), valid, [torch.zeros(2, 8)], ScoringOptions())[
+        :, 0
+    ]
     assert spearmanr(scores[ids], rises).statistic > 0.85

@@ -10,6 +10,7 @@ from effselect.scoring.methods import score
 from effselect.scoring.protocol import Scores
 from effselect.selection.budget import Budget
 from effselect.selection.ranking import Ranking
+from effselect.selection.retraining import better_plan
 
 LAYOUT = Layout((), ("a", "b"), (60_000, 40_000), (0, 0))
 DATASET, _ = main_effects(400, (12, 5, 2), (0, 0, 0))
@@ -74,7 +75,7 @@ def test_a_starved_budget_takes_hashed_rows_only_where_they_help():
 
     def hashed_rows(*others, rows):
         dataset, trainer = from_codes(np.column_stack([user, *others]), labels), quick_trainer()
-        return sum(Ranking(dataset, score(dataset, trainer=trainer), trainer=trainer).plan(rows).hashed)
+        return sum(better_plan(Ranking(dataset, score(dataset, trainer=trainer)), rows, dataset, trainer).layout.hashed)
 
     # A region and a hash bucket together nearly name the user.
     assert hashed_rows(user % 20, rows=40) > 0

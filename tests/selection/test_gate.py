@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import main_effects, quick_trainer
 
+from effselect.dataset.metrics import Estimate
 from effselect.scoring.methods import score
 from effselect.selection import gate as gate_module
 from effselect.selection.gate import Gate
 from effselect.selection.ranking import Ranking
 from effselect.selection.search import smallest_passing
 from effselect.selection.verdict import Verdict
-from effselect.training.metrics import Estimate
 
 
 def verdict(drop, error, rise=0.0, rows=1):

@@ -15,7 +15,7 @@ from effselect.training import feeds
 from effselect.training.dense_adam import DenseAdam
 from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
-from effselect.training.feeds import ResidentFeed, Rows, stays_on_device
+from effselect.training.feeds import ResidentFeed, stays_on_device
 from effselect.training.hooks import Hooks
 from effselect.training.id_dropout import IdDropout
 from effselect.training.row_adam import RowAdam
@@ -33,15 +33,15 @@ def stepper_on(device, model, dataset):
 def test_resident_rows_come_once_an_epoch_with_their_own_labels_and_weights():
     rows = np.arange(500)
     train = from_codes(np.column_stack([rows, rows % 7]), rows % 3 == 0, rows + 1.0).train
-    feed = ResidentFeed(Rows(train, train.labels, -train.weights), CPU.place)
+    feed = ResidentFeed(train.with_targets(replace(train.targets, offsets=-train.targets.weights)), CPU.place, None)
     steps = [feed.examples(own, None) for own in feed.epoch(64, np.random.default_rng(0))]
-    ids = torch.cat([own.batch.ids for own in steps]).view(-1, 2).numpy()
+    ids = torch.cat([batch.ids for batch, _ in steps]).view(-1, 2).numpy()
     order = ids[:, 0].argsort()
     assert len(steps) == 7
     assert not (order == np.arange(400)).all()
     np.testing.assert_array_equal(ids[order], whole(train).single_ids(2))
-    for place, expected in enumerate((train.labels, train.weights, -train.weights), 1):
-        np.testing.assert_array_equal(torch.cat([own[place] for own in steps])[order], expected)
+    for name, expected in (("values", train.labels), ("weights", train.weights), ("offsets", -train.weights)):
+        np.testing.assert_array_equal(torch.cat([getattr(targets, name) for _, targets in steps])[order, 0], expected)
 
 
 @pytest.mark.parametrize("held", [(True, True, True), (False, True, True), (True, False, True)])
@@ -49,11 +49,15 @@ def test_every_feed_gives_the_same_examples_for_a_seed(held):
     dataset, _ = main_effects(300, (6, 40))
     (shard,) = dataset.train.shards
     train = replace(dataset.train, shards=tuple(replace(shard, is_held=is_held) for is_held in held))
-    rows, epochs = Rows(train, np.arange(len(train), dtype=np.float32), None, IdDropout(dataset, 5)), []
+    rows, epochs = train.with_targets(replace(train.targets, values=np.arange(len(train))[:, None])), []
     for kind in (feeds.GatheringFeed, feeds.BufferedFeed, ResidentFeed):
-        feed, order, noise = kind(rows, CPU.place), np.random.default_rng(0), np.random.default_rng(1)
+        feed, order, noise = (
+            kind(rows, CPU.place, IdDropout(dataset, 5)),
+            np.random.default_rng(0),
+            np.random.default_rng(1),
+        )
         examples = (feed.examples(step, noise) for step in feed.epoch(63, order) if len(step))
-        epochs.append([(step.batch.ids.tolist(), step.labels.tolist()) for step in examples])
+        epochs.append([(batch.ids.tolist(), targets.values.tolist()) for batch, targets in examples])
     assert epochs[0] == epochs[1] == epochs[2]
     ids = np.concatenate([ids for ids, _ in epochs[0]])
     assert len(ids) == 2 * len(shard) * sum(held)
@@ -69,10 +73,10 @@ def test_a_model_does_not_depend_on_whether_its_rows_fit_on_the_device(monkeypat
 
 def test_a_model_learns_from_resident_rows_with_the_tensor_optimiser(monkeypatch):
     dataset, trainer = main_effects()[0], quick_trainer(epochs=6)
-    usual = evaluate(trainer.fit(dataset).model, dataset.test, CPU).auc()
+    usual = evaluate(trainer.fit(dataset).model, dataset.test, CPU).only.auc()
     monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
     monkeypatch.setattr(RowAdam, "_step_compiled", lambda own, parts, size, _: own._step_with_tensors(parts, size))
-    assert evaluate(trainer.fit(dataset).model, dataset.test, CPU).auc() == pytest.approx(usual, abs=0.01)
+    assert evaluate(trainer.fit(dataset).model, dataset.test, CPU).only.auc() == pytest.approx(usual, abs=0.01)
 
 
 @pytest.mark.parametrize("model", BACKBONES)
@@ -117,7 +121,7 @@ def test_buffered_steps_equal_steps_that_gather_their_own_rows(size, monkeypatch
     train = train.joined(train).subset(np.arange(0, 1600, 3))
     steps = []
     for kind in (feeds.BufferedFeed, feeds.GatheringFeed):
-        feed = kind(Rows(train, train.labels, None), CPU.place)
+        feed = kind(train, CPU.place, None)
         examples = (feed.examples(rows, None) for rows in feed.epoch(size, np.random.default_rng(0)))
-        steps.append([(own.batch.ids.tolist(), own.labels.tolist()) for own in examples])
+        steps.append([(batch.ids.tolist(), targets.values.tolist()) for batch, targets in examples])
     assert steps[0] == steps[1]

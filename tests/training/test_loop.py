@@ -6,6 +6,8 @@ import torch
 from planted import CPU, from_codes, main_effects, mixed, quick_trainer, whole
 
 from effselect import DivergedError, InputError
+from effselect.checkpoints import Checkpoints
+from effselect.dataset.task import sigmoid
 from effselect.models.backbones import BACKBONES
 from effselect.models.click_model import ClickModel
 from effselect.training import device as device_module
@@ -15,7 +17,6 @@ from effselect.training.evaluation import evaluate
 from effselect.training.gradients import total
 from effselect.training.hooks import Hooks, Schedule, ValidationSteps
 from effselect.training.id_dropout import IdDropout
-from effselect.training.metrics import sigmoid
 from effselect.training.options import PROFILES
 
 PLACES = [("cpu", "fp32"), ("cpu", "bf16")] + [("cuda", "auto")] * torch.cuda.is_available()
@@ -26,7 +27,7 @@ PLACES = [("cpu", "fp32"), ("cpu", "bf16")] + [("cuda", "auto")] * torch.cuda.is
 def test_every_backbone_learns(model, place):
     dataset, _ = main_effects()
     trainer = replace(quick_trainer(model=model, epochs=6), device=Device.choose(*place))
-    assert evaluate(trainer.fit(dataset).model, dataset.test, trainer.device).auc() > 0.68
+    assert evaluate(trainer.fit(dataset).model, dataset.test, trainer.device).only.auc() > 0.68
 
 
 def test_early_stopping_restores_the_best_weights():
@@ -34,12 +35,12 @@ def test_early_stopping_restores_the_best_weights():
     trained = quick_trainer(weight_decay=0, id_dropout=0, epochs=100).fit(dataset)
     history = trained.history
     assert history.best.epoch < history.checks[-1].epoch < 100
-    assert evaluate(trained.model, dataset.valid, CPU).logloss() == pytest.approx(history.best.logloss)
+    assert evaluate(trained.model, dataset.valid, CPU).only.loss() == pytest.approx(history.best.logloss)
 
 
 def test_a_step_in_passes_has_the_gradients_of_plain_autograd(monkeypatch):
     dataset, seen = mixed(rows=1200), []
-    monkeypatch.setattr(device_module, "CPU_PASS_ROWS", {"bf16": 300, "fp32": 300})
+    monkeypatch.setattr(device_module, "CPU_MICRO_BATCH_ROWS", {"bf16": 300, "fp32": 300})
     monkeypatch.setattr(IdDropout, "apply", lambda *_: None)
     monkeypatch.setattr(stepping, "total", lambda parts, *others: seen.extend(parts) or total(parts, *others))
     trainer = quick_trainer(batch_size=1200, epochs=1)
@@ -76,7 +77,7 @@ def test_id_dropout_follows_the_count():
 def test_weights_undo_downsampling():
     labels = np.arange(8000) % 2
     dataset = from_codes(np.zeros((8000, 1), int), labels, np.where(labels, 1, 4))
-    logits = evaluate(quick_trainer(epochs=6).fit(dataset).model, dataset.test, CPU).logits
+    logits = evaluate(quick_trainer(epochs=6).fit(dataset).model, dataset.test, CPU).outputs
     assert sigmoid(logits).mean() == pytest.approx(0.2, abs=0.02)
 
 
@@ -94,7 +95,7 @@ def test_hooks_add_a_penalty_and_see_each_step():
 
 def test_a_training_goes_on_from_its_last_epoch_to_the_same_weights(tmp_path):
     dataset, _ = main_effects()
-    trainer, steps = replace(quick_trainer(epochs=4, batch_size=480), folder=tmp_path), []
+    trainer, steps = replace(quick_trainer(epochs=4, batch_size=480), checkpoints=Checkpoints(tmp_path)), []
 
     def watch(moment):
         steps.append(moment.step)
@@ -105,7 +106,7 @@ def test_a_training_goes_on_from_its_last_epoch_to_the_same_weights(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         trainer.fit(dataset, hooks=Hooks(penalty=watch))
     resumed = trainer.fit(dataset, hooks=Hooks(penalty=watch))
-    undisturbed = replace(trainer, folder=None).fit(dataset)
+    undisturbed = replace(trainer, checkpoints=Checkpoints(None)).fit(dataset)
     assert steps[26:] == list(range(20, 40))
     assert resumed.history.checks == undisturbed.history.checks
     torch.testing.assert_close(resumed.model.state_dict(), undisturbed.model.state_dict(), atol=0, rtol=0)

@@ -7,10 +7,10 @@ from planted import mixed, whole
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from effselect.models.backbones import BACKBONES
-from effselect.models.click_model import ClickModel, gather_rows
-from effselect.models.gate import Moment
+from effselect.models.click_model import ClickModel
 from effselect.models.options import ModelOptions
-from effselect.models.transfer import select_repeatably
+from effselect.models.selector import StepContext
+from effselect.models.tensors import gather_rows, select_repeatably
 from effselect.profit.kept import InteractionModel
 from effselect.profit.space import SearchModel
 from effselect.scoring.fields import concrete
@@ -57,12 +57,12 @@ class Operators(TorchDispatchMode):
 def operators_of_a_pass(options, gate, monkeypatch):
     train = mixed().train
     model, batch = ClickModel(train.layout, options), whole(train)
-    model.gate = gate and gate(train.layout.table_rows, batch.fields)
+    model.selector = gate and gate(train.layout.table_rows, batch.fields)
     model.to("meta")
     with Operators() as operators:
         rows = gather_rows(model.table, batch.ids).requires_grad_()
         monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # the meta device has none
-        model.logits(rows, batch, Moment(0, 0.0, 0, np.random.default_rng(0), leads=True)).sum().backward()
+        model.raw_outputs(rows, batch, StepContext(0, 0.0, 0, np.random.default_rng(0), leads=True)).sum().backward()
     assert rows.grad is not None
     assert "mul" in operators.names
     return operators.names

@@ -9,6 +9,7 @@ import numpy as np
 from effselect import ranks
 from effselect.dataset.layout import Layout
 from effselect.dataset.split import Split
+from effselect.dataset.task import Task
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,16 @@ class Dataset:
         return self.train.layout
 
     @property
+    def task(self) -> Task:
+        return self.train.task
+
+    @property
     def candidates(self) -> int:
         return sum(self.layout.values)
 
     def remapped(self, layout: Layout, remap: np.ndarray) -> "Dataset":
-        """The same rows with each id replaced by `remap[id]`. Nothing is copied: ids change as batches are drawn."""
-        stored = self.train.remap
-        train, valid, test = (
-            replace(split, layout=layout, remap=remap if stored is None else remap[stored])
-            for split in (self.train, self.valid, self.test)
-        )
+        """The same rows with each id replaced by `remap[id]`."""
+        train, valid, test = (split.remapped(layout, remap) for split in (self.train, self.valid, self.test))
         occurrences, counts = (np.bincount(remap, each, layout.table_rows) for each in (self.occurrences, self.counts))
         hashes = np.zeros(layout.table_rows, np.int32)
         hashes[remap] = self.hashes

@@ -7,6 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 
+def shared_row(value_hash: Any, values: Any, hashed: Any) -> Any:
+    """Within a vocabulary, the row of a value that has none of its own: OOV, or one of the hashed rows.
+
+    It takes numbers or arrays, so that compiled loops and NumPy code use this one rule.
+    """
+    bucket = value_hash % (hashed + 1)
+    return (bucket > 0) * (values + bucket)
+
+
 @dataclass(frozen=True)
 class Field:
     """One model input. Several fields may name the same vocabulary."""
@@ -28,10 +37,7 @@ class Layout:
     values: tuple[int, ...]
     """Per vocabulary, how many values have a row of their own."""
     hashed: tuple[int, ...]
-    """Per vocabulary, how many rows besides OOV the other values share.
-
-    A value takes bucket `hash % (hashed + 1)`: bucket 0 is OOV, and bucket b is row `values + b`.
-    """
+    """Per vocabulary, how many rows besides OOV the other values share, by `shared_row`."""
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -71,12 +77,6 @@ class Layout:
 
     def hashed_ids(self) -> np.ndarray:
         return np.setdiff1d(np.flatnonzero(~self.value_mask()), self.starts)
-
-    def ids_of(self, vocabulary: np.ndarray, rows: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-        """The ids of values with these rows. Those with row 0 go by their hash."""
-        buckets = hashes % (np.array(self.hashed)[vocabulary] + 1)
-        shared_rows = np.where(buckets > 0, np.array(self.values)[vocabulary] + buckets, 0)
-        return (self.starts[vocabulary] + np.where(rows > 0, rows, shared_rows)).astype(np.int32)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

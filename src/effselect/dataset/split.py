@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from effselect import ranks
-from effselect.dataset.layout import Layout
+from effselect.dataset.layout import Layout, shared_row
+from effselect.dataset.task import ONE_LABEL, Targets, Task
 from effselect.kernels import kernel
 from effselect.system import release_pages
 
@@ -32,12 +33,12 @@ class Shard:
     """A run of encoded rows, usually memory-mapped.
 
     A value with a row is stored as its id. Any other is stored as `~hash`, which is negative,
-    so that a later plan can still send it to a hashed row.
+    so that a later row map can still send it to a hashed row.
     """
 
     ids: np.ndarray  # int32 [rows, single-valued fields]
     lists: tuple[IdLists, ...] = ()  # one per multi-valued field
-    labels: np.ndarray | None = None  # uint8 [rows]
+    labels: np.ndarray | None = None  # uint8 [rows] for one label; otherwise float32 [rows, heads], NaN where missing
     weights: np.ndarray | None = None  # float32 [rows]
     groups: np.ndarray | None = None  # int32 [rows]; equal where the raw group ids are equal
     is_held: bool = True
@@ -95,12 +96,23 @@ class Split:
     """int32: the id in `layout` of each stored id. None where they are the same."""
     selected: np.ndarray | None = None
     """Positions among the shards' rows, where this split is only some of them."""
+    task: Task = ONE_LABEL
+    given_targets: Targets | None = None
+    """What to learn in place of the stored labels, such as another model's predictions."""
 
     def __len__(self) -> int:
         return int(self._shard_ends[-1]) if self.selected is None else len(self.selected)
 
     def subset(self, rows: np.ndarray) -> Self:
-        return replace(self, selected=self._stored_rows(rows))
+        given = None if self.given_targets is None else self.given_targets.take(rows)
+        return replace(self, selected=self._stored_rows(rows), given_targets=given)
+
+    def with_targets(self, targets: Targets) -> Self:
+        return replace(self, task=targets.task, given_targets=targets)
+
+    def remapped(self, layout: Layout, table_ids: np.ndarray) -> Self:
+        """With each id replaced by `table_ids[id]`. Nothing is copied: ids change as batches are drawn."""
+        return replace(self, layout=layout, remap=table_ids if self.remap is None else table_ids[self.remap])
 
     def joined(self, other: Self) -> Self:
         """This split's rows followed by those of another with the same layout."""
@@ -139,12 +151,12 @@ class Split:
         return ids
 
     def completed(self, parts: Iterable[np.ndarray]) -> np.ndarray:
-        """A float32 for every row, from each rank's for its `held_rows`."""
-        own = np.concatenate([np.empty(0, np.float32), *parts])
+        """`[rows, heads]` outputs for every row, from each rank's for its `held_rows`."""
+        of_rank = np.concatenate([np.empty((0, len(self.task)), np.float32), *parts])
         if ranks.count() == 1:
-            return own
-        whole = np.zeros(len(self), np.float32)
-        whole[slice(None) if self.held is None else self.held] = own
+            return of_rank
+        whole = np.zeros((len(self), len(self.task)), np.float32)
+        whole[slice(None) if self.held is None else self.held] = of_rank
         return ranks.summed(whole)
 
     def fetched(self, rows: np.ndarray) -> Batch:
@@ -154,10 +166,17 @@ class Split:
         return _merged(ranks.gathered(self.batch(self.held_among(rows))), rows, self.layout)
 
     @cached_property
-    def labels(self) -> np.ndarray:
+    def targets(self) -> Targets:
+        if self.given_targets is not None:
+            return self.given_targets
         labels = self._row_attribute("labels")
         assert labels is not None, "these rows were encoded without labels"
-        return labels
+        return Targets.of(self.task, labels, self.weights)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """For the parts that take one target."""
+        return self.targets.values.squeeze(1)
 
     @cached_property
     def weights(self) -> np.ndarray | None:
@@ -224,10 +243,11 @@ class Split:
 
     @cached_property
     def _fallback_rows(self) -> np.ndarray:
-        """Per field: its OOV id, its last value's id, and how many rows the other values share."""
+        """Per field: its OOV id, and its vocabulary's numbers of values and of hashed rows."""
         layout = self.layout
-        columns = [layout.starts, layout.starts + layout.values, np.add(layout.hashed, 1)]
-        return np.column_stack(columns)[layout.field_vocabularies].astype(np.int32)
+        return np.column_stack((layout.starts, layout.values, layout.hashed))[layout.field_vocabularies].astype(
+            np.int32
+        )
 
     def _stored_rows(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.selected is None else self.selected[rows]
@@ -291,6 +311,9 @@ def _batch(rows: np.ndarray, layout: Layout, singles: np.ndarray, lists: Sequenc
     return Batch(rows, fields, *map(np.concatenate, zip(*runs, strict=True)))
 
 
+_shared_row = kernel()(shared_row)
+
+
 @kernel()
 def _resolve_ids(
     stored: np.ndarray,
@@ -310,7 +333,7 @@ def _resolve_ids(
         for field in range(len(target)):
             value = target[field]
             if value < 0:
-                bucket = np.uint32(~value) % np.uint32(fallback[field, 2])
-                target[field] = fallback[field, 1] + bucket if bucket else fallback[field, 0]
+                oov, values, hashed = fallback[field, 0], fallback[field, 1], fallback[field, 2]
+                target[field] = oov + _shared_row(~value, values, hashed) if hashed else oov
             elif remap is not None:
                 target[field] = remap[value]

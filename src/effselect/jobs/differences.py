@@ -8,9 +8,9 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from effselect.dataset.metrics import Estimate, Outcomes, auc_drop, loss_rise
 from effselect.jobs.grid import FULL
 from effselect.runs.record import Record
-from effselect.training.metrics import Estimate, Outcomes, auc_drop, logloss_rise
 
 MEASURES = ("auc", "logloss", "calibration", "values", "budget", "parameters", "seconds", "scoring_seconds")
 NORMAL_QUANTILE = 1.96
@@ -25,7 +25,7 @@ def compared_pairs(results: Sequence[Record]) -> Iterator[tuple[Record, Record]]
 
 def paired_difference(own: Record, other: Record, outcomes: Outcomes, others: Outcomes) -> Record:
     """On one seed's test rows, with the standard errors that the choice of those rows brings."""
-    auc, logloss = auc_drop(outcomes, others), logloss_rise(others, outcomes)
+    auc, logloss = auc_drop(outcomes, others), loss_rise(others, outcomes)
     names = {"model": own["model"], "keep": own["keep"], "method": own["method"], "other": other["method"]}
     return {"names": names, "auc": asdict(auc), "logloss": asdict(logloss)}
 

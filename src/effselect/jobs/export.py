@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from effselect.dataset import Split
+from effselect.dataset.metrics import auc_drop
 from effselect.dataset.storage import SPLITS
 from effselect.errors import look_up, require
 from effselect.files import save_tensors
@@ -28,7 +29,6 @@ from effselect.runs.record import MODEL, Record, seal
 from effselect.runs.run import Place, Result, Run
 from effselect.runs.workspace import claim
 from effselect.training.evaluation import evaluate
-from effselect.training.metrics import auc_drop
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _write_weights(run: Run, target: str, int8_rows: Split | None, folder: Path)
     table, figures = None, {}
     if int8_rows is not None:
         table = Int8Table.of(model)
-        exact, rounded = (evaluate(each, int8_rows, device) for each in (model, table.in_copy_of(model)))
+        exact, rounded = (evaluate(each, int8_rows, device).only for each in (model, table.in_copy_of(model)))
         sizes = {"bytes_before": model.table.nbytes, "bytes_after": table.codes.nbytes + table.scales.nbytes}
         figures = {
             "int8": {"rows": len(int8_rows), "auc": rounded.auc(), "auc_drop": asdict(auc_drop(exact, rounded))} | sizes

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from effselect import ranks
-from effselect.dataset import Dataset, Layout, Plan
+from effselect.dataset import Dataset, Layout, RowMap
 from effselect.errors import look_up, require
 from effselect.jobs import measuring
 from effselect.jobs.config import absolute_sources, with_config
@@ -20,6 +20,7 @@ from effselect.jobs.inheriting import ROLES, require_unchanged
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.select import require_candidates
 from effselect.jobs.settings import Settings, in_folder, picked, versions
+from effselect.learners.built_in import BuiltInLearner
 from effselect.models.backbones import BACKBONES
 from effselect.profit.choosing import choose
 from effselect.profit.options import InteractionOptions
@@ -134,29 +135,31 @@ def _found(
     workspace: Workspace,
 ) -> Selection:
     trainer, layout, stage = settings.trainer(workspace.stages), dataset.layout, workspace.stage
-    plan, scores = Plan(layout, layout.value_mask(), layout.hashed), dataset.counts
+    row_map, scores = RowMap.full(layout), dataset.counts
     if source:
         values = candidate_values(dataset)
-        plan = Plan(layout, per_id(source.vocabulary, values, layout, "row")["row"] > 0, source.layout.hashed)
+        row_map = RowMap.keeping(
+            layout, per_id(source.vocabulary, values, layout, "row")["row"] > 0, source.layout.hashed
+        )
         scores = per_id(source.scores, values, layout, "score")["score"]
-    smaller = plan.apply(dataset)
+    smaller = row_map.apply(dataset)
     with stage("interactions"):
         ranked, stages = search(smaller, trainer, options)
     with stage("retrain"):
         best, trials = choose(smaller, ranked[1:], trainer, options)
     with stage("baselines"):
         fixed = {
-            name: replace(trainer, model=replace(settings.model, model=name)).fit(dataset, f"full {name}")
+            name: BuiltInLearner.trained(
+                dataset, replace(trainer, model=replace(settings.model, model=name)), f"full {name}"
+            )
             for name in baselines
         }
     with stage("evaluate"):
         full = next(iter(fixed.values()), None)
-        figures = measuring.model_figures(
-            best.trained, smaller, ("full", full.model, dataset) if full else None, trainer.device
-        )
+        selected = BuiltInLearner(best.trained.model, row_map, dataset, trainer, best.trained.history)
+        figures = measuring.model_figures(selected, full, dataset)
         figures["models"] = [
-            measuring.serving_figures("interactions", best.trained, smaller, trainer.device),
-            *(measuring.serving_figures(name, own, dataset, trainer.device) for name, own in fixed.items()),
+            measuring.serving_figures(*named) for named in ({"interactions": selected} | fixed).items()
         ]
     model, counts = best.trained.model, [len(ranked[0]) * (options.count(1) != 0), *best.counts]
     places = relative_ranks(ranked[1], ranked[2], len(layout.fields)) if len(ranked) > 2 else None
@@ -167,11 +170,10 @@ def _found(
         "search": [{"orders": orders, "curve": [asdict(own) for own in history.checks]} for orders, history in stages],
         "order_priority": places and correlation(*places),
     }
-    table = scores_table(dataset, np.asarray(scores), plan)
+    table = scores_table(dataset, np.asarray(scores), row_map)
     return Selection(
         dataset=dataset,
-        has_row=plan.kept,
-        layout=plan.layout,
+        row_map=row_map,
         scores=table,
         vocabulary=vocabulary_table(table),
         figures=figures,

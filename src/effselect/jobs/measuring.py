@@ -7,25 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Layout
+from effselect.dataset import Dataset, Layout, RowMap
+from effselect.dataset.metrics import Outcomes, auc_drop
+from effselect.dataset.row_map import BYTES_PER_ROW_NUMBER, BYTES_PER_WEIGHT
+from effselect.learners.built_in import BuiltInLearner
 from effselect.models.click_model import ClickModel
 from effselect.runs.coverage import Coverage
 from effselect.runs.record import Record
-from effselect.selection.budget import BYTES_PER_WEIGHT
 from effselect.selection.verdict import Verdict
-from effselect.training.device import Device
-from effselect.training.evaluation import evaluate
-from effselect.training.metrics import Outcomes, auc_drop
-from effselect.training.trainer import Trained
-
-BYTES_PER_ROW_NUMBER = 4
 
 
 def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Record:
     figures: Record = {
         "auc": outcomes.auc(),
         "auc_error": outcomes.auc_error(),
-        "logloss": outcomes.logloss(),
+        "logloss": outcomes.loss(),
         "calibration": outcomes.calibration(),
         "calibration_curve": outcomes.calibration_curve(),
     }
@@ -37,20 +33,19 @@ class HeldOut(NamedTuple):
     test: Outcomes
 
 
-def held_out(model: ClickModel, dataset: Dataset, device: Device) -> HeldOut:
-    return HeldOut(evaluate(model, dataset.valid, device), evaluate(model, dataset.test, device))
+def held_out(learner: BuiltInLearner, dataset: Dataset) -> HeldOut:
+    return HeldOut(learner.predict(dataset.valid).only, learner.predict(dataset.test).only)
 
 
-def model_figures(
-    trained: Trained, dataset: Dataset, reference: tuple[str, ClickModel, Dataset] | None, device: Device
-) -> Record:
-    """How the selected model trained and how it does, beside a named reference where there is one."""
-    models = [("selected", trained.model, dataset), *filter(None, [reference])]
-    return figures_of(trained, dataset, {name: held_out(model, rows, device) for name, model, rows in models}, device)
+def model_figures(selected: BuiltInLearner, full: BuiltInLearner | None, dataset: Dataset) -> Record:
+    """How the selected model trained and how it does, beside the full one where there is one."""
+    models = {"selected": selected} | ({"full": full} if full else {})
+    return figures_of(selected, dataset, {name: held_out(learner, dataset) for name, learner in models.items()})
 
 
-def figures_of(trained: Trained, dataset: Dataset, outcomes: dict[str, HeldOut], device: Device) -> Record:
+def figures_of(trained: BuiltInLearner, dataset: Dataset, outcomes: dict[str, HeldOut]) -> Record:
     """The same from outcomes that are at hand: those of the `selected` model first."""
+    device = trained.trainer.device
     metrics = {
         name: {"valid": quality(valid, dataset.valid.groups), "test": quality(test, dataset.test.groups)}
         for name, (valid, test) in outcomes.items()
@@ -67,19 +62,19 @@ def figures_of(trained: Trained, dataset: Dataset, outcomes: dict[str, HeldOut],
     return {"metrics": metrics, "training": training} | difference
 
 
-def serving_figures(name: str, trained: Trained, dataset: Dataset, device: Device) -> Record:
+def serving_figures(name: str, trained: BuiltInLearner) -> Record:
     """A model's quality, size and speed. The speed is the better of two passes over the encoded test rows."""
     seconds = []
     for _ in range(2):
         started = time.perf_counter()
-        outcomes = evaluate(trained.model, dataset.test, device)
+        outcomes = trained.predict(trained.dataset.test).only
         seconds.append(time.perf_counter() - started)
     return {
         "name": name,
         "auc": outcomes.auc(),
-        "logloss": outcomes.logloss(),
+        "logloss": outcomes.loss(),
         "bytes": model_bytes(trained.model),
-        "predicted_rows_per_second": len(dataset.test) / min(seconds),
+        "predicted_rows_per_second": len(trained.dataset.test) / min(seconds),
         "training_seconds": trained.history.seconds,
         "curve": [asdict(check) for check in trained.history.checks],
     }
@@ -120,8 +115,9 @@ def table_sizes(
     return {"values": values, "bytes": sizes}
 
 
-def field_figures(dataset: Dataset, has_row: np.ndarray, scores: pl.DataFrame, layout: Layout) -> list[Record]:
+def field_figures(dataset: Dataset, row_map: RowMap, scores: pl.DataFrame) -> list[Record]:
     """Per field, its vocabulary's values and the share of training traffic that keeps a row."""
+    has_row, layout = row_map.kept, row_map.layout
     coverage = Coverage(dataset.layout, has_row)
     for batch in dataset.valid.batches(16_384):
         coverage.add(batch)

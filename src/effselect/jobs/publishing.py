@@ -3,11 +3,10 @@
 import shutil
 from dataclasses import asdict, dataclass
 
-import numpy as np
 import polars as pl
 
 from effselect import ranks
-from effselect.dataset import Dataset, Layout
+from effselect.dataset import Dataset, RowMap
 from effselect.files import save_tensors
 from effselect.jobs import measuring
 from effselect.jobs.config import absolute_sources
@@ -26,9 +25,7 @@ from effselect.runs.workspace import Workspace
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     dataset: Dataset
-    has_row: np.ndarray
-    """bool per id of the dataset."""
-    layout: Layout
+    row_map: RowMap
     scores: pl.DataFrame
     vocabulary: pl.DataFrame
     figures: Record
@@ -40,7 +37,7 @@ class Selection:
 
 
 def publish(selection: Selection, settings: Settings, workspace: Workspace, fingerprint: str) -> None:
-    fields = measuring.field_figures(selection.dataset, selection.has_row, selection.scores, selection.layout)
+    fields = measuring.field_figures(selection.dataset, selection.row_map, selection.scores)
     ranks.on_first(lambda: _write(selection, fields, settings, workspace, fingerprint))
 
 
@@ -65,7 +62,7 @@ def _write(
                 **measuring.split_sizes(dataset),
                 **measuring.table_sizes(
                     scores,
-                    selection.layout,
+                    selection.row_map.layout,
                     (model.options if model else settings.model).columns,
                     model,
                     selection.full,
@@ -76,7 +73,7 @@ def _write(
                 "fields": fields,
                 "ranks": ranks.count(),
                 "seconds": workspace.seconds,
-                "layout": asdict(selection.layout),
+                "layout": asdict(selection.row_map.layout),
             }
         if workspace.kind == "interactions":
             record["summary"] = interactions_sentence(record)

@@ -17,6 +17,7 @@ from effselect.jobs import measuring
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.refresh_options import RefreshOptions, is_timed
 from effselect.jobs.settings import versions
+from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
 from effselect.refresh import history, table
@@ -91,7 +92,7 @@ class _Refresh:
             )
             learned = learned.after(delivery.keys, delivery.times)
         with self.stage("score"):
-            today = Today(delivery.dataset, previous, self.trainer.device)
+            today = Today(delivery.dataset, previous, self.trainer)
             days, shifts = today.inspected(set(settings.data.allow_leak))
             ranks.on_first(lambda: self._refuse_unless_accepted(shifts))
             ledger = today.ledger(options.ageing)
@@ -117,18 +118,20 @@ class _Refresh:
 
     def _updated(self, today: Today, values: pl.DataFrame, *, has_shifted: bool) -> Selection:
         """The model on the next table if it proves no worse, or else the previous model on its own."""
-        previous, device, old_model = self.previous, self.trainer.device, self.previous.predictor.model
+        previous, dataset = self.previous, today.dataset
         layout, kept = table.next_layout(values, previous.layout), table.kept_values(values)
-        view = today.under(table.vocabulary_of(kept), layout)
+        row_map = today.row_map(table.vocabulary_of(kept), layout)
         calibrating = calibration_mask(today.dataset.valid, self.trainer.seed)
         with self.stage("retrain"):
             ids = layout.starts[kept["vocabulary"].to_numpy()] + kept["next_row"].to_numpy()
-            model = carried_model(old_model, layout, ids, kept["row"].to_numpy())
-            rows = replace(view.dataset, valid=view.dataset.valid.subset(np.flatnonzero(calibrating)))
-            trained = bring_up_to_date(model, rows, ids, kept, self.trainer, self.options.ageing)
+            model = carried_model(today.old.model, layout, ids, kept["row"].to_numpy())
+            rows = replace(dataset, valid=dataset.valid.subset(np.flatnonzero(calibrating)))
+            trained = bring_up_to_date(
+                BuiltInLearner(model, row_map, rows, self.trainer), ids, kept, self.options.ageing
+            )
         with self.stage("evaluate"):
-            before = measuring.held_out(old_model, today.old.dataset, device)
-            after = measuring.held_out(trained.model, view.dataset, device)
+            before = measuring.held_out(today.old, dataset)
+            after = measuring.held_out(trained, dataset)
             limit = self.options.selection.max_auc_drop
             limit = DEFAULT_MAX_AUC_DROP if limit is None else limit
             # Processors may round differently, and all ranks must decide alike.
@@ -138,14 +141,13 @@ class _Refresh:
             gate = self._gate(decision, verdict)
             if decision == "keep":
                 values = values.with_columns(next_row="row")
-                layout, kept, view = previous.layout, table.kept_values(values), today.old
-                trained, after = replace(trained, model=old_model), before
-            figures = measuring.figures_of(trained, today.dataset, {"selected": after, "previous": before}, device)
+                layout, kept = previous.layout, table.kept_values(values)
+                trained, after = replace(today.old, history=trained.history), before
+            figures = measuring.figures_of(trained, today.dataset, {"selected": after, "previous": before})
         changes = table.changes(kept, layout, previous.layout, len(previous.vocabulary))
         return Selection(
             dataset=today.dataset,
-            has_row=view.has_row,
-            layout=layout,
+            row_map=trained.row_map,
             scores=values.select("field", "value", "count", "score", kept=pl.col("next_row") > 0),
             vocabulary=table.vocabulary_of(kept),
             figures=figures | {"gate": gate, "changes": changes},

@@ -2,20 +2,21 @@
 
 import logging
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Plan
+from effselect.dataset import Dataset, RowMap
 from effselect.errors import GateError, require
 from effselect.jobs import measuring
 from effselect.jobs.config import with_config
 from effselect.jobs.publishing import Selection, publish
 from effselect.jobs.refresh import refresh
 from effselect.jobs.settings import Settings, in_folder, picked, versions
+from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.options import Data
 from effselect.reading.read import input_files, read
 from effselect.reading.sources import inputs_by_split
@@ -26,11 +27,13 @@ from effselect.runs.values import candidate_values, named_values, scores_table, 
 from effselect.runs.workspace import Workspace, claim
 from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget
+from effselect.selection.estimate import estimated_auc_drop
 from effselect.selection.gate import Gate
 from effselect.selection.options import SelectionOptions
 from effselect.selection.ranking import Ranking
+from effselect.selection.retraining import better_plan, retrained
 from effselect.training.hooks import Schedule
-from effselect.training.trainer import Trained, Trainer
+from effselect.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +73,9 @@ def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, *
 @dataclass(frozen=True)
 class _Choice:
     ranking: Ranking
-    plan: Plan
-    selected: Trained | None = None
-    full: Trained | None = None
+    row_map: RowMap
+    selected: BuiltInLearner | None = None
+    full: BuiltInLearner | None = None
     gate: Record | None = None
     is_fine_tuned: bool = False
 
@@ -98,32 +101,30 @@ class _Job:
     def run(self) -> None:
         tolerance = self.selection.tolerance
         choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
-        dataset, plan, device, stage = self.dataset, choice.plan, self.trainer.device, self.workspace.stage
+        dataset, row_map, learner, stage = self.dataset, choice.row_map, choice.selected, self.workspace.stage
         figures: Record = {"gate": choice.gate}
-        model, tables = None, dict[str, pl.DataFrame]()
-        if choice.selected:
-            model = choice.selected.model
+        tables = dict[str, pl.DataFrame]()
+        if choice.gate is None and not row_map.is_full:
             with stage("evaluate"):
-                full = ("full", choice.full.model, dataset) if choice.full else None
-                figures |= measuring.model_figures(choice.selected, plan.apply(dataset), full, device)
+                figures["estimated_auc_drop"] = asdict(estimated_auc_drop(dataset, row_map, self.trainer))
+        if learner:
+            with stage("evaluate"):
+                figures |= measuring.model_figures(learner, choice.full, dataset)
             if self.selection.refit:
                 with stage("refit"):
-                    model = self._refit(choice).model
+                    learner = self._refit(choice)
             with stage("evidence"):
                 given = inputs_by_split(self.settings.sources, self.settings.data)
-                state, tables = first_state(
-                    dataset, plan, model, figures["metrics"]["selected"]["valid"], given, device
-                )
+                state, tables = first_state(learner, dataset, figures["metrics"]["selected"]["valid"], given)
                 figures |= state
-        scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), plan)
+        scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), row_map)
         selection = Selection(
             dataset=dataset,
-            has_row=plan.kept,
-            layout=plan.layout,
+            row_map=row_map,
             scores=scores,
             vocabulary=vocabulary_table(scores),
             figures=figures,
-            model=model,
+            model=learner.model if learner else None,
             tables=tables,
         )
         publish(selection, self.settings, self.workspace, dataset.fingerprint)
@@ -131,21 +132,23 @@ class _Job:
     def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
         scores = score(dataset, self.settings.scoring, trainer)
         rule = self.settings.scoring.field_rule or "fit"
-        return Ranking(dataset, scores, self.always_kept, self.selection.min_per_field, trainer, rule)
+        return Ranking(dataset, scores, self.always_kept, self.selection.min_per_field, rule)
 
     def _by_budget(self) -> _Choice:
         assert self.budget_rows is not None
         with self.workspace.stage("score"):
             ranking = self._rank(self.dataset, self.trainer)
-            plan = ranking.plan(self.budget_rows)
-        if self.budget_rows and plan.layout.table_rows == len(plan.layout.sizes):
+            row_map = better_plan(ranking, self.budget_rows, self.dataset, self.trainer)
+        if self.budget_rows and not row_map.size:
             logger.warning("No whole field fits --keep %s, so no value is kept.", self.selection.keep)
-        if (kept := int(plan.kept.sum())) > self.budget_rows:
+        if (kept := int(row_map.kept.sum())) > self.budget_rows:
             logger.warning("By the paper's rule, %d values are kept, where --keep allows %d.", kept, self.budget_rows)
         if not self.selection.retrain:
-            return _Choice(ranking, plan)
+            return _Choice(ranking, row_map)
         with self.workspace.stage("retrain"):
-            return _Choice(ranking, plan, ranking.fit(plan, self.trainer, "smaller model"))
+            return _Choice(
+                ranking, row_map, retrained(row_map, ranking.scores, self.dataset, self.trainer, "smaller model")
+            )
 
     def _by_gate(self, tolerance: float) -> _Choice:
         gate = Gate(self.dataset, self.trainer, self._rank, tolerance, searching=self.budget_rows is None)
@@ -169,19 +172,18 @@ class _Job:
             "judged_on": gate.judged_on,
             "trials": [measuring.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
         }
-        plan = gate.final.plan(verdict.rows)
-        return _Choice(ranking, plan, selected, full, figures, gate.final.fine_tunes(plan))
+        return _Choice(ranking, selected.row_map, selected, full, figures, gate.final.fine_tunes(selected.row_map))
 
-    def _refit(self, choice: _Choice) -> Trained:
+    def _refit(self, choice: _Choice) -> BuiltInLearner:
         """With no rows left to validate on, the epochs and the calibration are those of an earlier training."""
         assert choice.selected is not None
         earlier = choice.full if choice.full and choice.is_fine_tuned else choice.selected
-        smaller = choice.plan.apply(self.dataset)
+        smaller = choice.row_map.apply(self.dataset)
         everything = smaller.with_training_rows(smaller.train.joined(smaller.valid).joined(smaller.test))
         schedule = Schedule(epochs=earlier.history.best.epoch, early_stopping=False)
         final = self.trainer.fit(everything, "final model", schedule=schedule)
         final.model.calibration.copy_(earlier.model.calibration)
-        return final
+        return replace(choice.selected, model=final.model)
 
 
 def require_candidates(dataset: Dataset) -> None:

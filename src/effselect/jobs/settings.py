@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from effselect.checkpoints import Checkpoints
 from effselect.errors import look_up, require
 from effselect.jobs.config import write_config
 from effselect.jobs.options import options_of
@@ -62,7 +63,9 @@ class Settings:
         return settings
 
     def trainer(self, folder: Path | None) -> Trainer:
-        return Trainer(self.model, self.training, Device.choose(self.device, self.precision), self.data.seed, folder)
+        return Trainer(
+            self.model, self.training, Device.choose(self.device, self.precision), self.data.seed, Checkpoints(folder)
+        )
 
     def recorded(self, command: str, **own: Any) -> Record:
         """The command's options as `run.json` holds them. The data is not among them: its fingerprint stands for it."""

@@ -3,35 +3,35 @@
 import json
 import logging
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from effselect.dataset import Dataset, Plan
+from effselect.dataset import Dataset, RowMap
+from effselect.dataset.metrics import Outcomes, Predictions
 from effselect.files import replacing
 from effselect.jobs import measuring
 from effselect.jobs.differences import compared_pairs, paired_difference
 from effselect.jobs.grid import FULL, Cell, variant
 from effselect.jobs.settings import Settings
+from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.read import read
 from effselect.runs.record import Record
 from effselect.runs.values import candidate_values
 from effselect.runs.workspace import Workspace
 from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, score
 from effselect.scoring.options import ScoringOptions
+from effselect.scoring.protocol import Scores
 from effselect.selection.budget import Budget
 from effselect.selection.ranking import Ranking
-from effselect.training.evaluation import evaluate
-from effselect.training.metrics import Outcomes
-from effselect.training.trainer import Trained, Trainer
+from effselect.selection.retraining import better_plan, retrained
+from effselect.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Trials:
@@ -66,8 +66,7 @@ class Trials:
         """The paired differences. The seed's scores and predictions are not needed after them."""
 
         def outcomes(result: Record) -> Outcomes:
-            test = self.dataset.test
-            return Outcomes(np.load(self.folder / result["logits"]), test.labels, test.weights)
+            return Predictions(np.load(self.folder / result["outputs"]), self.dataset.test.targets).only
 
         if "differences" not in self.done:
             pairs = compared_pairs(results)
@@ -77,65 +76,58 @@ class Trials:
 
     def _figures(self, options: ScoringOptions, rows: int, trainer: Trainer) -> tuple[Record, float]:
         """The trained model's, and the seconds that its scores took."""
-        dataset, layout = self.dataset, self.dataset.layout
-        if options.method == FULL or options.method in WHOLE_TABLE_METHODS:
-            plan, share = Plan(layout, layout.value_mask(), layout.hashed), rows / dataset.candidates
-            if method := WHOLE_TABLE_METHODS.get(options.method):
-                return self._trained(
-                    plan, f"{options} {rows}", trainer, lambda _: method.train(dataset, trainer, options, share)
-                ), 0.0
-            return self._trained(plan, "", trainer, lambda _: trainer.fit(dataset, "full model")), 0.0
+        dataset, full = self.dataset, RowMap.full(self.dataset.layout)
+        if options.method == FULL:
+            return self._trained(
+                full, "", trainer, lambda _: BuiltInLearner.trained(dataset, trainer, "full model")
+            ), 0.0
+        if method := WHOLE_TABLE_METHODS.get(options.method):
+
+            def fit(_: str) -> BuiltInLearner:
+                trained = method.train(dataset, trainer, options, rows / dataset.candidates)
+                return BuiltInLearner(trained.model, full, dataset, trainer, trained.history)
+
+            return self._trained(full, f"{options} {rows}", trainer, fit), 0.0
+
+        def planned() -> tuple[Scores, RowMap]:
+            scores = score(dataset, options, trainer if METHODS[options.method].uses_backbone else self.trainer)
+            ranking = Ranking(dataset, scores, field_rule=options.field_rule or "paper")
+            return scores, better_plan(ranking, rows, dataset, self.trainer.within(str(options)))
+
         with self.workspace.stage("score"):
-            ranking, seconds = self._ranking(options, trainer)
-            plan, planning = self._timed(lambda: ranking.plan(rows))
-        origin = str(options) if ranking.scores.start else ""
-        return self._trained(plan, origin, trainer, lambda name: ranking.fit(plan, trainer, name)), seconds + planning
+            (scores, row_map), seconds = trainer.checkpoints.timed(planned)
+        origin = str(options) if scores.start else ""
+        return self._trained(row_map, origin, trainer, partial(retrained, row_map, scores, dataset, trainer)), seconds
 
-    def _ranking(self, options: ScoringOptions, trainer: Trainer) -> tuple[Ranking, float]:
-        uses_backbone = METHODS[options.method].uses_backbone
-        scores, seconds = self._timed(lambda: score(self.dataset, options, trainer if uses_backbone else self.trainer))
-        key = f"seconds of {options} for {trainer.model.model if uses_backbone else 'all'}"
-        if key not in self.done:
-            self._note(key, seconds)
-        referee = self.trainer.within(str(options))
-        return Ranking(self.dataset, scores, trainer=referee, field_rule=options.field_rule or "paper"), self.done[key]
-
-    def _trained(self, plan: Plan, origin: str, trainer: Trainer, fit: Callable[[str], Trained]) -> Record:
-        """`origin` tells apart models of one plan that were not simply trained anew."""
-        identity = plan.kept.tobytes() + np.array(plan.hashed).tobytes() + origin.encode()
+    def _trained(self, row_map: RowMap, origin: str, trainer: Trainer, fit: Callable[[str], BuiltInLearner]) -> Record:
+        """`origin` tells apart models of one row map that were not simply trained anew."""
+        identity = b"".join(array.tobytes() for array in row_map.arrays().values()) + origin.encode()
         name = f"model {xxhash.xxh3_64_hexdigest(identity)}"
-        key = f"{trainer.model.model} {name}"
+        key, test = f"{trainer.model.model} {name}", self.dataset.test
         if key not in self.done:
             with self.workspace.stage("train"):
-                trained, seconds = self._timed(lambda: fit(name))
-            model, smaller = trained.model, plan.apply(self.dataset)
+                learner, seconds = trainer.checkpoints.timed(lambda: fit(name))
             with self.workspace.stage("evaluate"):
-                outcomes = evaluate(model, smaller.test, trainer.device)
-                figures = measuring.quality(outcomes, smaller.test.groups)
-            with replacing(self.folder / f"{key}.npy") as partial, partial.open("wb") as file:
-                np.save(file, outcomes.logits)
-            values = candidate_values(self.dataset).with_columns(kept=plan.kept[plan.source.value_mask()])
-            sizes = measuring.table_sizes(values, plan.layout, trainer.model.columns, model)
+                predictions = learner.predict(test)
+                figures = measuring.quality(predictions.only, test.groups)
+            with replacing(self.folder / f"{key}.npy") as draft, draft.open("wb") as file:
+                np.save(file, predictions.outputs)
+            values = candidate_values(self.dataset).with_columns(kept=row_map.kept[row_map.source.value_mask()])
+            sizes = measuring.table_sizes(values, row_map.layout, trainer.model.columns, learner.model)
             figures |= {
-                "valid_auc": trained.history.best.auc,
-                "values": sizes["values"]["kept"] + sizes["values"]["hashed"],
-                "parameters": model.parameter_count,
+                "valid_auc": learner.history.best.auc,
+                "values": row_map.size,
+                "parameters": learner.model.parameter_count,
                 "bytes": sizes["bytes"]["selected"],
-                "fields": measuring.field_figures(self.dataset, plan.kept, values, plan.layout),
+                "fields": measuring.field_figures(self.dataset, row_map, values),
                 "seconds": seconds,
-                "logits": f"{key}.npy",
+                "outputs": f"{key}.npy",
             }
             self._note(key, figures)
-            trainer.stage(name).remove()
+            trainer.checkpoints.remove(name)
         return self.done[key]
-
-    def _timed(self, work: Callable[[], T]) -> tuple[T, float]:
-        """The seconds include those of stored trainings that the work used."""
-        self.trainer.reused_seconds.clear()
-        started = time.perf_counter()
-        return work(), time.perf_counter() - started + sum(self.trainer.reused_seconds)
 
     def _note(self, key: str, value: Any) -> None:
         self.done[key] = value
-        with replacing(self.journal) as partial:
-            partial.write_text(json.dumps(self.done), encoding="utf-8")
+        with replacing(self.journal) as draft:
+            draft.write_text(json.dumps(self.done), encoding="utf-8")

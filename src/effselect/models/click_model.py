@@ -1,14 +1,12 @@
 """The embedding table joined to a backbone."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from effselect.dataset import Batch, Dataset, Layout, Plan
-from effselect.models.gate import Gate, Moment
+from effselect.dataset import Batch, Layout
 from effselect.models.options import ModelOptions
-from effselect.models.seeding import seeded
-from effselect.models.transfer import Array, on_device
+from effselect.models.selector import Selector, StepContext
+from effselect.models.tensors import Array, gather_rows, on_device, seeded, sum_by_place
 
 
 class ClickModel(nn.Module):
@@ -21,7 +19,7 @@ class ClickModel(nn.Module):
     def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0, slots: int | None = None) -> None:
         super().__init__()
         self.layout, self.options = layout, options
-        self.gate: Gate | None = None
+        self.selector: Selector | None = None
         with seeded(seed):
             # The backbone comes first, so that tables of any size get the same one from a seed.
             self.backbone = options.backbone(slots or len(layout.fields))
@@ -34,14 +32,23 @@ class ClickModel(nn.Module):
         return self.table.numel() + sum(weights.numel() for weights in self.parameters())
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.logits(gather_rows(self.table, batch.ids), batch) * self.calibration[0] + self.calibration[1]
+        """`[batch, heads]`: each head's calibrated output, which for a label is its logit."""
+        return self.calibrated(self.raw_outputs(gather_rows(self.table, batch.ids), batch))
 
-    def logits(self, rows: Tensor, batch: Batch, moment: Moment | None = None) -> Tensor:
-        """Uncalibrated, from the table's rows for `batch.ids`."""
-        if self.gate is None:
-            return self.backbone(self._pooled(rows, batch))
-        rows = self.gate.on_values(rows, self.tensor(batch.ids), moment)
-        return self.backbone(self.gate.on_fields(self._pooled(rows, batch), moment))
+    def calibrated(self, raw_outputs: Tensor) -> Tensor:
+        return raw_outputs * self.calibration[0] + self.calibration[1]
+
+    def forget_calibration(self) -> None:
+        self.calibration[0], self.calibration[1] = 1, 0
+
+    def raw_outputs(self, rows: Tensor, batch: Batch, context: StepContext | None = None) -> Tensor:
+        """Before calibration, from the table's rows for `batch.ids`."""
+        if self.selector is None:
+            vectors = self._pooled(rows, batch)
+        else:
+            rows = self.selector.on_values(rows, self.tensor(batch.ids), context)
+            vectors = self.selector.on_fields(self._pooled(rows, batch), context)
+        return self.backbone(vectors).view(len(batch), -1)
 
     def look_up(self, batch: Batch) -> Tensor:
         """`[batch, fields, columns]`, with each list's vectors averaged."""
@@ -52,45 +59,23 @@ class ClickModel(nn.Module):
             rows = sum_by_place(rows * self.tensor(batch.shares)[:, None], batch.cells, len(batch) * batch.fields)
         return rows.view(len(batch), batch.fields, -1)
 
-    def per_occurrence(self, batch: Batch, gradients: Tensor) -> Tensor:
-        """Carry gradients for `look_up`'s result back to `[occurrences, dim]`, in the order of `batch.ids`."""
-        gradients = gradients.flatten(0, 1)
-        if batch.cells is None:
-            return gradients
-        return gradients[self.tensor(batch.cells)] * self.tensor(batch.shares)[:, None]
+    def start_as_xavier(self, seed: int) -> None:
+        """Glorot and Bengio's start, for each vocabulary's table and each dense layer."""
+        with seeded(seed):
+            for table in self.table.split(self.layout.sizes.tolist()):
+                nn.init.xavier_normal_(table)
+            for layer in self.modules():
+                if isinstance(layer, nn.Linear):
+                    nn.init.xavier_normal_(layer.weight)
+                    if layer.bias is not None:
+                        nn.init.zeros_(layer.bias)
 
-    def pruned(self, plan: Plan, dataset: Dataset) -> "ClickModel":
-        """A copy with the plan's table. A row that values now share starts at their mean, by count."""
-        smaller = ClickModel(plan.layout, self.options).to(self.table.device)
-        smaller.backbone.load_state_dict(self.backbone.state_dict())
-        smaller.calibration.copy_(self.calibration)
-        smaller.table.copy_(
-            mean_by_place(self.table, dataset.counts + 1e-3, plan.remap(dataset.hashes), len(smaller.table))
-        )
-        return smaller
+    def with_table(self, layout: Layout, table: Tensor) -> "ClickModel":
+        """A copy whose table is this one."""
+        model = ClickModel(layout, self.options).to(table.device)
+        model.load_state_dict(self.state_dict() | {"table": table})
+        return model
 
     def tensor(self, array: Array | None) -> Tensor:
         """The array on this model's device."""
         return on_device(array, self.table.device)
-
-
-def gather_rows(table: Tensor, ids: Array) -> Tensor:
-    """`table[ids]`."""
-    if not table.is_cpu or isinstance(ids, Tensor):
-        return table.index_select(0, on_device(ids, table.device))
-    # Twice as fast as index_select for rows this short.
-    return torch.from_numpy(table.numpy().take(ids, axis=0))
-
-
-def sum_by_place(values: Tensor, places: np.ndarray, count: int) -> Tensor:
-    """`[count, dim]`: the sum of the rows of `values` at each place, in a repeatable order."""
-    sums, index = values.new_zeros(count, values.shape[1]), on_device(places, values.device).long()
-    if values.is_cpu:
-        return sums.scatter_add_(0, index[:, None].expand_as(values), values)
-    return sums.index_put_((index,), values, accumulate=True)
-
-
-def mean_by_place(values: Tensor, weights: np.ndarray, places: np.ndarray, count: int) -> Tensor:
-    """The same as a weighted mean; zeros at a place with no weight."""
-    shares = weights / np.maximum(np.bincount(places, weights), 1e-12)[places]
-    return sum_by_place(values * torch.as_tensor(shares).to(values)[:, None], places, count)

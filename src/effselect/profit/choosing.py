@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from effselect.dataset import Dataset
+from effselect.dataset.metrics import Outcomes, loss_rise
 from effselect.profit.kept import InteractionModel
 from effselect.profit.options import InteractionOptions
 from effselect.profit.ranking import Ranked
@@ -14,7 +15,6 @@ from effselect.profit.search import base_logit
 from effselect.training.evaluation import evaluate
 from effselect.training.history import Check
 from effselect.training.hooks import Hooks, ValidationSteps
-from effselect.training.metrics import Outcomes, logloss_rise
 from effselect.training.trainer import Trained, Trainer
 
 logger = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ class Retrained:
 
     def beats(self, other: "Retrained", errors: float) -> bool:
         """Whether its logloss is lower by this many standard errors, and by more than a trifle."""
-        gain = logloss_rise(self.outcomes, other.outcomes)
-        return gain.value > max(errors * gain.error, MIN_GAIN * other.outcomes.logloss())
+        gain = loss_rise(self.outcomes, other.outcomes)
+        return gain.value > max(errors * gain.error, MIN_GAIN * other.outcomes.loss())
 
 
 def retrain(dataset: Dataset, kept: Sequence[Ranked], trainer: Trainer, options: InteractionOptions) -> Retrained:
@@ -67,7 +67,7 @@ def retrain(dataset: Dataset, kept: Sequence[Ranked], trainer: Trainer, options:
     steps = ValidationSteps([start.get_parameter("backbone.field_weights")], FIELD_RATE, every)
     name = f"model of {'+'.join(map(str, counts)) or 0} interactions"
     trained = trainer.fit(dataset, name, start=start, hooks=Hooks(validation_steps=steps if model.linear else None))
-    return Retrained(counts, trained, evaluate(trained.model, dataset.valid, trainer.device))
+    return Retrained(counts, trained, evaluate(trained.model, dataset.valid, trainer.device).only)
 
 
 def choose(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from effselect.models.transfer import select_repeatably
+from effselect.models.tensors import select_repeatably
 from effselect.profit.options import MAX_LISTED
 from effselect.profit.space import LowRankSpace
 

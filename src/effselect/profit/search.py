@@ -10,7 +10,7 @@ from torch import Tensor
 
 from effselect import ranks
 from effselect.dataset import Dataset
-from effselect.models.click_model import mean_by_place
+from effselect.models.tensors import mean_by_place
 from effselect.profit.options import InteractionOptions
 from effselect.profit.ranking import Ranked, promising, rank
 from effselect.profit.space import EMBEDDING_SPREAD, FACTOR_SPREAD, LowRankSpace, SearchModel
@@ -56,8 +56,7 @@ def search(dataset: Dataset, trainer: Trainer, options: InteractionOptions) -> S
 
 
 def base_logit(dataset: Dataset) -> float:
-    rate = np.average(dataset.train.labels, weights=dataset.train.weights)
-    return float(np.log(rate / (1 - rate)))
+    return dataset.task.heads[0].output_for(dataset.train.targets.means()[0])
 
 
 class _Search:

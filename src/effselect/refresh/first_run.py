@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import polars as pl
 
-from effselect.dataset import Dataset, Plan
-from effselect.models.click_model import ClickModel
+from effselect.dataset import Dataset
+from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.schema import Schema
 from effselect.refresh.evidence import Evidence
 from effselect.refresh.history import first_day, recorded
@@ -15,11 +15,10 @@ from effselect.refresh.new_rows import Delivery
 from effselect.runs.record import EVIDENCE, LEARNED, SCHEMA, Record
 from effselect.runs.values import candidate_values
 from effselect.scoring.loss_terms import loss_terms
-from effselect.training.device import Device
 
 
 def first_state(
-    dataset: Dataset, plan: Plan, model: ClickModel, valid: Record, given: Collection[str], device: Device
+    learner: BuiltInLearner, dataset: Dataset, valid: Record, given: Collection[str]
 ) -> tuple[Record, dict[str, pl.DataFrame]]:
     """Keys for `run.json`, and files by name.
 
@@ -27,8 +26,8 @@ def first_state(
     """
     assert dataset.folder is not None
     values, delivery = candidate_values(dataset), Delivery.of(dataset, given)
-    terms = loss_terms(model, dataset.train, device, remap=plan.remap(dataset.hashes))
-    ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, plan.kept))
+    (terms,) = loss_terms(learner, dataset.train, learner.oov_baseline())
+    ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, learner.row_map.kept))
     learned = LearnedRows.none().after(delivery.keys, delivery.times)
     day = first_day(dataset, Schema.load(dataset.folder / SCHEMA), values, valid)
     return {"history": recorded([day]), "deliveries": learned.deliveries}, {EVIDENCE: ledger, LEARNED: learned.keys}

@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from effselect.dataset import Dataset
+from effselect.dataset.metrics import Outcomes
 from effselect.reading.events import event_times
 from effselect.reading.leaks import field_leaks
 from effselect.reading.schema import FieldRule, Schema
 from effselect.refresh.ledger import KEYS
 from effselect.runs.record import Record
 from effselect.runs.run import Run
-from effselect.training.metrics import Outcomes
 
 # Two weeks hold each weekday twice.
 REMEMBERED_DAYS = 14

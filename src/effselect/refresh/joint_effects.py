@@ -7,7 +7,7 @@ import numpy as np
 
 from effselect import ranks
 from effselect.dataset import Dataset
-from effselect.scoring.columns import field_major
+from effselect.scoring.field_major import field_major
 from effselect.scoring.regression import MAX_STEP
 from effselect.training.workers import Workers
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from effselect.dataset import Split
 from effselect.dataset.folds import rows_by_class
+from effselect.dataset.metrics import Outcomes, auc_drop
 from effselect.selection.verdict import Verdict
-from effselect.training.metrics import Outcomes, auc_drop
 
 Decision = Literal["replace", "keep", "fail"]
 
@@ -64,4 +64,4 @@ def judge(
 
 def _subset(outcomes: Outcomes, rows: np.ndarray) -> Outcomes:
     weights = None if outcomes.weights is None else outcomes.weights[rows]
-    return Outcomes(outcomes.logits[rows], outcomes.labels[rows], weights)
+    return Outcomes(outcomes.outputs[rows], outcomes.labels[rows], weights)

@@ -12,10 +12,10 @@ from statistics import median, pstdev
 
 import numpy as np
 
+from effselect.dataset.metrics import Outcomes
 from effselect.reading.leaks import LEAK_AUC
 from effselect.reading.schema import FieldRule, Schema
 from effselect.refresh.history import Day, FieldFigures
-from effselect.training.metrics import Outcomes
 
 # Hundreds of shares are checked every day. The AUC and the click rate are one check each.
 FIELD_STANDARD_ERRORS = 5

@@ -1,11 +1,12 @@
 """Today's rows as the previous run sees them: what they say about the day, and about each value."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Layout
+from effselect.dataset import Dataset, Layout, RowMap
+from effselect.learners.built_in import BuiltInLearner
 from effselect.refresh.evidence import Evidence
 from effselect.refresh.history import Day, history_of, next_day
 from effselect.refresh.joint_effects import joint_pulls
@@ -16,33 +17,22 @@ from effselect.runs.record import EVIDENCE
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values
 from effselect.scoring.loss_terms import loss_terms
-from effselect.training.device import Device
-from effselect.training.evaluation import evaluate
-
-
-@dataclass(frozen=True)
-class TableView:
-    """A dataset as the model with some vocabulary sees it. The arrays are per id of the dataset as it was read."""
-
-    has_row: np.ndarray
-    ids: np.ndarray
-    dataset: Dataset
+from effselect.training.trainer import Trainer
 
 
 class Today:
-    def __init__(self, dataset: Dataset, previous: Run, device: Device) -> None:
-        self.dataset, self._previous, self._device = dataset, previous, device
+    def __init__(self, dataset: Dataset, previous: Run, trainer: Trainer) -> None:
+        self.dataset, self._previous = dataset, previous
         self._values = candidate_values(dataset)
         self._ledger = pl.read_parquet(previous.file(EVIDENCE), glob=False)
         self._earlier = per_id(self._ledger, self._values, dataset.layout, "occurrences", "pull", "curvature")
-        self.old = self.under(previous.vocabulary, previous.layout)
-        self._before = evaluate(previous.predictor.model, self.old.dataset.train, device, rough=True)
+        old_map = self.row_map(previous.vocabulary, previous.layout)
+        self.old = BuiltInLearner(previous.predictor.model, old_map, dataset, trainer)
+        self._before = self.old.predict(dataset.train, rough=True).only
 
-    def under(self, vocabulary: pl.DataFrame, layout: Layout) -> TableView:
-        dataset = self.dataset
-        rows = per_id(vocabulary, self._values, dataset.layout, "row")["row"]
-        ids = layout.ids_of(dataset.layout.vocabulary_of_ids(), rows, dataset.hashes)
-        return TableView(rows > 0, ids, dataset.remapped(layout, ids))
+    def row_map(self, vocabulary: pl.DataFrame, layout: Layout) -> RowMap:
+        """From today's ids to the rows that a vocabulary gives their values."""
+        return RowMap(self.dataset.layout, layout, per_id(vocabulary, self._values, self.dataset.layout, "row")["row"])
 
     def inspected(self, allowed_leaks: set[str]) -> tuple[list[Day], list[str]]:
         """The run's history with today at its end, and each way in which today differs from the days before."""
@@ -60,12 +50,12 @@ class Today:
 
     def ledger(self, ageing: float) -> pl.DataFrame:
         """All days' evidence. The previous model has seen none of today's rows, so nothing in it is memorised."""
-        dataset, layout, had_row = self.dataset, self.dataset.layout, self.old.has_row
-        terms = loss_terms(self._previous.predictor.model, dataset.train, self._device, remap=self.old.ids)
+        dataset, layout, had_row = self.dataset, self.dataset.layout, self.old.row_map.kept
+        (terms,) = loss_terms(self.old, dataset.train, self.old.oov_baseline())
         variances = evidence_in(self._ledger).variances(vocabulary_numbers(self._ledger, layout), len(layout.sizes))
         pulls = joint_pulls(
             dataset,
-            self._before.logits,
+            self._before.outputs,
             terms.change / np.maximum(terms.curvature, 1e-12) * had_row,
             had_row,
             ageing * self._earlier["pull"].astype(float),

@@ -7,15 +7,14 @@ import numpy as np
 import polars as pl
 import torch
 
-from effselect.dataset import Dataset, Layout
-from effselect.models.click_model import ClickModel, mean_by_place
+from effselect.dataset import Dataset, Layout, RowMap
+from effselect.learners.built_in import BuiltInLearner
+from effselect.models.click_model import ClickModel
+from effselect.models.tensors import mean_by_place
 from effselect.scoring.loss_terms import loss_terms
 from effselect.training.calibration import fit_calibration
-from effselect.training.device import Device
 from effselect.training.evaluation import evaluate
-from effselect.training.hooks import Hooks, Schedule
-from effselect.training.metrics import sigmoid
-from effselect.training.trainer import Trained, Trainer
+from effselect.training.hooks import Schedule
 
 SCHEDULE = Schedule(epochs=2, early_stopping=False)
 # Today's labels count for more than their share of the evidence, since two epochs fit only part of them.
@@ -36,37 +35,36 @@ def carried_model(old: ClickModel, layout: Layout, ids: np.ndarray, old_rows: np
     sources = old.layout.starts[layout.vocabulary_of_ids()]
     sources[ids] += old_rows
     sources[layout.hashed_ids()] = old.layout.hashed_ids()
-    model = ClickModel(layout, old.options).to(old.table.device)
-    model.load_state_dict(old.state_dict() | {"table": old.table[old.tensor(sources)]})
-    return model
+    return old.with_table(layout, old.table[old.tensor(sources)])
 
 
-def bring_up_to_date(
-    model: ClickModel, dataset: Dataset, ids: np.ndarray, evidence: pl.DataFrame, trainer: Trainer, ageing: float
-) -> Trained:
-    """Train on today's rows, and give `ids` the main `effect` that all days' `evidence` supports.
+def bring_up_to_date(carried: BuiltInLearner, ids: np.ndarray, evidence: pl.DataFrame, ageing: float) -> BuiltInLearner:
+    """Train on today's rows, and give the table's rows `ids` the main `effect` that all days' `evidence` supports.
 
     Today's labels alone would overwrite what earlier days showed. So each is mixed with the model's
     own prediction, which stands for those days' rows.
     """
+    model, trainer, dataset = carried.model, carried.trainer, carried.row_map.apply(carried.dataset)
     occurrences, effects = dataset.occurrences.copy(), evidence["effect"].to_numpy()
     occurrences[ids] = evidence["occurrences"].to_numpy().round()
     todays_share = dataset.occurrences[ids].sum() / max(occurrences[ids].sum(), 1)
     label_share = np.clip(LABEL_EMPHASIS * todays_share, *LABEL_SHARES)
-    _set_effects(model, dataset, ids, effects, trainer.device)
-    believed = sigmoid(evaluate(model, dataset.train, trainer.device, rough=True).logits)
-    hooks = Hooks(targets=(believed + label_share * (dataset.train.labels - believed)).astype(np.float32))
+    _set_effects(BuiltInLearner(model, RowMap.full(dataset.layout), dataset, trainer), ids, effects)
+    targets = dataset.train.targets
+    believed = targets.expected(carried.predict(carried.dataset.train, rough=True).outputs)
+    mixed = replace(targets, values=(believed + label_share * (targets.values - believed)).astype(np.float32))
     trainer = replace(trainer, options=replace(trainer.options, weight_decay=-math.log(ageing) / SCHEDULE.epochs))
-    dataset = replace(dataset, occurrences=occurrences)
-    trained = trainer.fit(dataset, "refreshed model", start=model, schedule=SCHEDULE, hooks=hooks)
-    scale, shift = fit_calibration(evaluate(model, dataset.valid, trainer.device))
+    dataset = replace(dataset, train=dataset.train.with_targets(mixed), occurrences=occurrences)
+    trained = trainer.fit(dataset, "refreshed model", start=model, schedule=SCHEDULE)
+    scale, shift = fit_calibration(evaluate(model, dataset.valid, trainer.device).only)
     model.calibration.mul_(scale)[1] += shift
-    return trained
+    return replace(carried, history=trained.history)
 
 
-def _set_effects(model: ClickModel, dataset: Dataset, ids: np.ndarray, effects: np.ndarray, device: Device) -> None:
+def _set_effects(learner: BuiltInLearner, ids: np.ndarray, effects: np.ndarray) -> None:
     """Move each row along the direction in which its vocabulary raises the logit on average."""
-    layout, terms = model.layout, loss_terms(model, dataset.train, device)
+    model, dataset, layout = learner.model, learner.dataset, learner.layout
+    (terms,) = loss_terms(learner, dataset.train, learner.oov_baseline())
     vocabulary, curvature = layout.vocabulary_of_ids()[ids], terms.curvature[ids]
     directions = _mean_gradients(model, dataset)[model.tensor(vocabulary)]
     distances = model.table[model.tensor(ids)] - model.table[model.tensor(layout.starts[vocabulary])]

@@ -8,13 +8,13 @@ import numpy as np
 import safetensors.torch
 
 from effselect.dataset import Batch, Layout
+from effselect.dataset.task import sigmoid
 from effselect.models.click_model import ClickModel
 from effselect.models.options import ModelOptions
 from effselect.profit.kept import InteractionModel
 from effselect.runs.record import Record
 from effselect.training.device import Device
-from effselect.training.evaluation import batch_logits, finite
-from effselect.training.metrics import sigmoid
+from effselect.training.evaluation import batch_outputs, finite
 from effselect.training.workers import Workers
 
 
@@ -36,4 +36,4 @@ class Predictor:
             yield from workers.map(self._probabilities, chain(first, waiting))
 
     def _probabilities(self, batch: Batch) -> np.ndarray:
-        return sigmoid(finite(batch_logits(self.model, batch, self.device)))
+        return sigmoid(finite(batch_outputs(self.model, batch, self.device)))[:, 0]

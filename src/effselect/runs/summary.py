@@ -44,7 +44,7 @@ def selection_sentence(record: Record) -> str:
     if values["hashed"]:
         kept += f" and {values['hashed']:,} hashed rows"
     if "selected" not in metrics:
-        return f"{kept}; no model was trained, so what that costs is unmeasured."
+        return f"{kept}; no model was trained.{_estimate_sentence(record)}"
     auc = metrics["selected"]["test"]["auc"]
     if "changes" in record and not record["gate"]["passed"]:
         return (
@@ -57,11 +57,18 @@ def selection_sentence(record: Record) -> str:
             f"against the previous model's {metrics['previous']['test']['auc']:.4f}."
         )
     if "full" not in metrics:
-        return f"{kept}, with a test AUC of {auc:.4f}; no full model was trained to compare with."
+        return f"{kept}, with a test AUC of {auc:.4f}; no full model was trained.{_estimate_sentence(record)}"
     if values["kept"] == values["candidates"]:
         reason = "" if record["settings"]["keep"] else ", since no smaller table passed the gate"
         return f"{kept}{reason}; the test AUC is {auc:.4f}."
     return f"{kept}, with a test AUC of {auc:.4f} against the full model's {metrics['full']['test']['auc']:.4f}."
+
+
+def _estimate_sentence(record: Record) -> str:
+    if not (drop := record.get("estimated_auc_drop")):
+        return ""
+    cost = f"{max(drop['value'], 0):.4f} AUC (standard error {drop['error']:.4f})"
+    return f" By a quick estimate, the dropped values cost {cost}."
 
 
 def interactions_sentence(record: Record) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Layout, Plan
+from effselect.dataset import Dataset, Layout, RowMap
 from effselect.errors import require, suggest
 from effselect.reading.texts import Texts
 
@@ -16,10 +16,10 @@ def candidate_values(dataset: Dataset) -> pl.DataFrame:
     return pl.read_parquet(dataset.folder / "values.parquet", glob=False)
 
 
-def scores_table(dataset: Dataset, scores: np.ndarray, plan: Plan) -> pl.DataFrame:
+def scores_table(dataset: Dataset, scores: np.ndarray, row_map: RowMap) -> pl.DataFrame:
     ids = dataset.layout.value_mask()
     counts = dataset.occurrences if dataset.train.weights is None else dataset.counts
-    return candidate_values(dataset).with_columns(count=counts[ids], score=scores[ids], kept=plan.kept[ids])
+    return candidate_values(dataset).with_columns(count=counts[ids], score=scores[ids], kept=row_map.kept[ids])
 
 
 def vocabulary_table(scores: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 
 from effselect import progress
 from effselect.dataset import Dataset
-from effselect.scoring.interaction_effect import interaction_effect
+from effselect.scoring.interaction_effect import fit_probe, interaction_effect
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.scoring.regression import Regression
@@ -23,8 +23,7 @@ def gain(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
     regression = Regression(dataset)
     with progress.task("Fitting main effects", len(FIT_DAMPINGS)) as advance:
         regression.fit(FIT_DAMPINGS, advance)
-    offsets = (regression.training_logits(), regression.logits(dataset.valid))
-    interactions = interaction_effect(dataset, trainer, offsets)
+    interactions = interaction_effect(fit_probe(dataset, trainer, regression))
     values = _rank_in_rounds(regression, interactions) / (2 * len(dataset.train))
     # Where few values fit, the small fields kept whole and hashed rows for the rest can together tell more ids apart.
     return Scores(values, starved=Scores(values * dataset.counts**2, STARVED_HASHED_SHARE))
@@ -50,7 +49,7 @@ def _rank_in_rounds(regression: Regression, interactions: np.ndarray) -> np.ndar
             waiting = np.flatnonzero(is_value & ~regression.kept)
             if not (count := int(share * is_value.sum()) - regression.kept.sum()):
                 continue
-            spread = max(float(regression.training_logits(slice(None, None, 16)).std()), 0.1)
+            spread = max(float(regression.training_outputs(slice(None, None, 16)).std()), 0.1)
             beside_all = _ranking_gain(curvatures[waiting], weights[waiting], spread)
             curvature = regression.curvatures[waiting]
             weight = regression.slopes[waiting] / (curvature + 1 / (LOOSENING * variances[waiting]))

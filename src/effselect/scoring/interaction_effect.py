@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from effselect.dataset import Dataset
+from effselect.learners.built_in import BuiltInLearner
 from effselect.models.options import ModelOptions
-from effselect.scoring.loss_terms import loss_terms
-from effselect.training.hooks import Hooks
+from effselect.scoring.loss_terms import LossTerms, loss_terms
+from effselect.scoring.regression import Regression
 from effselect.training.options import TrainingOptions
 from effselect.training.trainer import Trainer
 
@@ -18,26 +19,34 @@ PROBE_CELLS = 40_000_000
 DOUBT = 3.0
 
 
-def interaction_effect(dataset: Dataset, trainer: Trainer, offsets: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """Per id, twice the log-likelihood that the training rows would lose if it became OOV.
-
-    `offsets` are the regression's logits for the training and the validation rows.
-    """
+def fit_probe(dataset: Dataset, trainer: Trainer, regression: Regression) -> BuiltInLearner:
+    """A small model of what the regression misses. Its dataset carries the regression's outputs as offsets."""
     cells = len(dataset.train) * len(dataset.layout.fields)
     options = TrainingOptions(epochs=min(max(round(PROBE_CELLS / cells), 1), TrainingOptions.epochs))
-    trainer = replace(trainer, model=PROBE, options=options)
-    probe = trainer.fit(dataset, "interaction probe", hooks=Hooks(offsets=offsets)).model
-
-    vocabulary = dataset.layout.vocabulary_of_ids()
-    held_out = loss_terms(probe, dataset.valid, trainer.device, offsets=offsets[1])
-    trust = trusted_share(
-        *(np.bincount(vocabulary, each) for each in (held_out.residual_change, held_out.squared_change))
+    train, valid = (
+        split.with_targets(replace(split.targets, offsets=outputs[:, None]))
+        for split, outputs in (
+            (dataset.train, regression.training_outputs()),
+            (dataset.valid, regression.outputs(dataset.valid)),
+        )
     )
-    if not trust.any():
+    trainer = replace(trainer, model=PROBE, options=options)
+    return BuiltInLearner.trained(replace(dataset, train=train, valid=valid), trainer, "interaction probe")
+
+
+def interaction_effect(probe: BuiltInLearner) -> np.ndarray:
+    """Per id, twice the log-likelihood that the training rows would lose if it became OOV."""
+    vocabulary = probe.layout.vocabulary_of_ids()
+    (held_out,) = loss_terms(probe, probe.dataset.valid, probe.oov_baseline())
+    if not (trust := trusted_share(held_out, vocabulary)).any():
         return np.zeros(len(vocabulary))
-    return trust[vocabulary] * loss_terms(probe, dataset.train, trainer.device, offsets=offsets[0]).squared_change
+    return trust * loss_terms(probe, probe.dataset.train, probe.oov_baseline())[0].squared_change
 
 
-def trusted_share(slope: np.ndarray, claimed: np.ndarray) -> np.ndarray:
-    """A real effect leaves no slope on new rows; an imagined one leaves minus what it claims."""
-    return np.clip(1 + 2 * (slope - DOUBT * np.sqrt(claimed)) / np.maximum(claimed, 1e-12), 0, 1)
+def trusted_share(terms: LossTerms, vocabulary: np.ndarray) -> np.ndarray:
+    """Per id, how much of what a model claims for its vocabulary the labels bear out.
+
+    A real effect leaves no slope on new rows; an imagined one leaves minus what it claims.
+    """
+    slope, claimed = np.bincount(vocabulary, terms.residual_change), np.bincount(vocabulary, terms.squared_change)
+    return np.clip(1 + 2 * (slope - DOUBT * np.sqrt(claimed)) / np.maximum(claimed, 1e-12), 0, 1)[vocabulary]

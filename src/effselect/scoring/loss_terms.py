@@ -1,20 +1,25 @@
 """What a trained model's rows say about each value: one backward pass, summed by id."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from effselect import progress, ranks
-from effselect.dataset import Split
+from effselect import ranks
 from effselect.kernels import kernel
-from effselect.models.click_model import ClickModel, gather_rows
-from effselect.training.device import Device
+from effselect.learners.protocol import Baseline, Learner, Trace, Tracer
+
+E = TypeVar("E")
 
 
 class LossTerms(NamedTuple):
-    """Sums over each id's rows. h is p(1 - p), and d the logit's change from OOV to the id's row."""
+    """One head's sums over each id's examples.
+
+    y - p is the residual, h the loss's curvature (p(1 - p) for a label), and d the change in the output from the
+    baseline to the id's vector. A user's model gives only `residual_change` and `squared_change`.
+    """
 
     residual: np.ndarray
     """y - p"""
@@ -28,45 +33,46 @@ class LossTerms(NamedTuple):
     """h d^2"""
 
 
-def loss_terms(
-    model: ClickModel,
-    split: Split,
-    device: Device,
-    *,
-    offsets: np.ndarray | None = None,
-    remap: np.ndarray | None = None,
-) -> LossTerms:
-    """`offsets` are added to the logits. `remap` gives the model's id for each of the split's, where they differ."""
-    layout = model.layout
-    oov = model.table[model.tensor(layout.starts[layout.field_vocabularies])]
-    mean_weight = 1.0 if split.weights is None else split.weights.mean()
+def loss_terms(learner: Learner[E], examples: E, baseline: Baseline) -> list[LossTerms]:
+    """One for each head. The examples' weights are scaled to a mean of 1."""
+    heads = range(len(learner.task))
 
-    def terms(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        own = split.batch(rows)
-        batch = own if remap is None else replace(own, ids=remap[own.ids])
-        vectors = model.look_up(batch).requires_grad_()
-        with device.autocast():
-            logits = model.backbone(vectors) * model.calibration[0] + model.calibration[1]
-        (gradients,) = torch.autograd.grad(logits.sum(), vectors)
-        if batch.cells is None:
-            distances = (vectors.detach() - oov).flatten(0, 1)
-        else:
-            distances = gather_rows(model.table, batch.ids) - oov[model.tensor(batch.cells % batch.fields)]
-        products = model.per_occurrence(batch, gradients) * distances
-        # A product with ones is several times faster than a sum along so short an axis.
-        changes = (products @ products.new_ones(products.shape[1])).cpu().numpy()
-        predicted = (logits.detach() + (0 if offsets is None else model.tensor(offsets[rows]))).sigmoid().cpu().numpy()
-        weights = 1 if split.weights is None else split.weights[rows] / mean_weight
-        residuals, curvatures = (split.labels[rows] - predicted) * weights, predicted * (1 - predicted) * weights
-        shares = np.ones_like(changes) if batch.shares is None else batch.shares
-        return own.ids, batch.per_occurrence(residuals), batch.per_occurrence(curvatures), changes, shares
+    def terms_of_batch(trace_at: Tracer) -> tuple[np.ndarray, list[list[tuple[np.ndarray, ...]]]]:
+        trace = trace_at(baseline, 1)
+        return np.append(len(trace.targets), trace.total_weights()), [list(_terms(trace, head)) for head in heads]
 
-    sums = np.zeros((split.layout.table_rows, len(LossTerms._fields)))
-    with device.workers() as workers, progress.task("Measuring each value's effect", len(split)) as advance:
-        for parts in workers.map(terms, split.held_rows(device.pass_rows)):
-            _add(sums, *parts)
-            advance(device.pass_rows)
-    return LossTerms(*ranks.summed(sums).T)
+    sums, totals = np.zeros((len(heads), learner.layout.table_rows, len(LossTerms._fields))), np.zeros(1 + len(heads))
+    for sizes, by_head in learner.map_batches(terms_of_batch, examples, "Measuring each value's effect"):
+        totals += sizes
+        for head, by_table in enumerate(by_head):
+            for terms in by_table:
+                _add(sums[head], *terms)
+    rows, *weights = ranks.summed(totals)
+    sums *= rows / max(weights)
+    return [LossTerms(*of_head.T) for of_head in ranks.summed(sums)]
+
+
+def _terms(trace: Trace, head: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """Per table, what `_add` takes."""
+
+    def changes(factors: Tensor) -> Iterator[np.ndarray]:
+        for gradients, table in zip(trace.gradients(head, factors), trace.tables, strict=True):
+            products = gradients * table.distances
+            # A product with ones is several times faster than a sum along so short an axis.
+            yield (products @ products.new_ones(products.shape[1])).cpu().numpy()
+
+    outputs = trace.outputs.detach()
+    residuals, curvatures = -trace.targets.slopes(outputs), trace.targets.curvatures(outputs)
+    if trace.tables and (batch := trace.tables[0].batch) is not None:
+        (change,) = changes(torch.ones_like(outputs))
+        residual, curvature = (batch.per_occurrence(each[:, head].cpu().numpy()) for each in (residuals, curvatures))
+        yield batch.ids, residual, curvature, change, np.ones_like(change) if batch.shares is None else batch.shares
+        return
+    # Where occurrences cannot be matched to examples, each example's factor goes in through the output instead.
+    # That gives (y - p) d and sqrt(h) d. They are passed on as a residual and a change, with curvature 1 and share 0.
+    for table, pulled, change in zip(trace.tables, changes(residuals), changes(curvatures.sqrt()), strict=True):
+        residual = np.divide(pulled, change, out=np.zeros_like(change), where=change != 0)
+        yield table.ids, residual, np.ones_like(change), change, np.zeros_like(change)
 
 
 @kernel()

@@ -1,6 +1,5 @@
 """The methods by name."""
 
-import json
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 
 from effselect import ranks
+from effselect.checkpoints import Saved
 from effselect.dataset import Dataset
 from effselect.errors import DivergedError, look_up, require
 from effselect.scoring import baselines, paper
@@ -24,7 +24,6 @@ from effselect.scoring.per_sample.adafs import adafs
 from effselect.scoring.per_sample.l2x import l2x
 from effselect.scoring.per_sample.mvfs import mvfs
 from effselect.scoring.protocol import Method, Scores, WholeTableMethod
-from effselect.stages import Stage
 from effselect.training.trainer import Trainer
 
 
@@ -118,30 +117,23 @@ def require_installed(user: str, modules: tuple[str, ...]) -> None:
 def score(dataset: Dataset, options: ScoringOptions | None = None, trainer: Trainer | None = None) -> Scores:
     """Score each of the dataset's values with the method that `options` names."""
     options, trainer = options or ScoringOptions(), trainer or Trainer()
-    stored = trainer.stage(f"{options} scores")
-    if found := stored.load():
-        return _load(*found)
-    own = scoring_method(options.method, len(dataset.layout.fields)).score(dataset, trainer, options)
+    tensors, (hashed_shares, whole_fields) = trainer.checkpoints.once(
+        f"{options} scores", lambda: _computed(dataset, options, trainer)
+    )
+    scores, *starved = map(Scores, tensors.pop("values").numpy(), hashed_shares)
+    return replace(scores, starved=next(iter(starved), None), whole_fields=whole_fields, start=tensors or None)
+
+
+def _computed(dataset: Dataset, options: ScoringOptions, trainer: Trainer) -> Saved:
+    of_rank = scoring_method(options.method, len(dataset.layout.fields)).score(dataset, trainer, options)
     # Processors may round differently, and all ranks must keep the same values.
-    scores = ranks.on_first(lambda: own)
+    scores = ranks.on_first(lambda: of_rank)
     if (broken := np.flatnonzero(~np.isfinite(scores.values))).size:
         vocabulary = dataset.layout.vocabularies[dataset.layout.vocabulary_of_ids()[broken[0]]]
         raise DivergedError(
             f"{options.method} gave {len(broken):,} values a score that is not finite, first in {vocabulary!r}: "
             "its model diverged. Lower --learning-rate, or try --precision fp32."
         )
-    _save(stored, scores)
-    return scores
-
-
-def _save(stage: Stage, scores: Scores) -> None:
     both = [scores, *filter(None, [scores.starved])]
     values = torch.from_numpy(np.stack([each.values for each in both]))
-    note = json.dumps([[each.hashed_share for each in both], scores.whole_fields])
-    stage.save({"values": values, **(scores.start or {})}, note)
-
-
-def _load(tensors: dict[str, torch.Tensor], note: str) -> Scores:
-    hashed_shares, whole_fields = json.loads(note)
-    scores, *starved = map(Scores, tensors.pop("values").numpy(), hashed_shares)
-    return replace(scores, starved=starved[0] if starved else None, whole_fields=whole_fields, start=tensors or None)
+    return {"values": values, **(scores.start or {})}, [[each.hashed_share for each in both], scores.whole_fields]

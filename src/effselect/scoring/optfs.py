@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from effselect.dataset import Dataset
-from effselect.models.gate import Gate, Moment
-from effselect.models.transfer import select_repeatably
+from effselect.models.selector import Selector, StepContext
+from effselect.models.tensors import select_repeatably
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.training.hooks import Hooks
@@ -25,18 +25,18 @@ NATS_PER_ROW, FREE_ROWS = 3, 5
 MAX_PRICE = 0.001
 
 
-class ValueGates(Gate):
+class ValueGates(Selector):
     def __init__(self, ids: int, epochs: int) -> None:
         super().__init__()
         self.openings = nn.Parameter(torch.full((ids,), START))
         self.epochs, self.earlier_epochs = epochs, 0
 
-    def shares(self, moment: Moment | None) -> Tensor:
-        epoch = self.epochs - 1 if moment is None else self.earlier_epochs + int(moment.epoch)
+    def shares(self, context: StepContext | None) -> Tensor:
+        epoch = self.epochs - 1 if context is None else self.earlier_epochs + int(context.epoch)
         return (self.openings * LAST_SHARPNESS ** (epoch / (self.epochs - 1))).sigmoid()
 
-    def on_values(self, rows: Tensor, ids: Tensor, moment: Moment | None) -> Tensor:
-        return rows * select_repeatably(self.shares(moment) * OPEN_GATE, ids)[:, None]
+    def on_values(self, rows: Tensor, ids: Tensor, context: StepContext | None) -> Tensor:
+        return rows * select_repeatably(self.shares(context) * OPEN_GATE, ids)[:, None]
 
 
 def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
@@ -45,9 +45,11 @@ def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores
     gate = ValueGates(dataset.layout.table_rows, epochs)
     model = trainer.build(dataset.layout, lambda: gate)
     price = (options.optfs_penalty or _usual_penalty(dataset)) / len(dataset.train)
-    hooks = Hooks(penalty=lambda moment: price * gate.shares(moment).sum(), gate_rate=RATE * options.selector_pace)
+    hooks = Hooks(
+        penalty=lambda context: price * gate.shares(context).sum(), selector_rate=RATE * options.selector_pace
+    )
     trainer.fit_for(REWOUND_EPOCHS, dataset, f"start of {options}", model, hooks)
-    start = {name: own.cpu().clone() for name, own in model.state_dict().items() if not name.startswith("gate.")}
+    start = {name: own.cpu().clone() for name, own in model.state_dict().items() if not name.startswith("selector.")}
     start["table"] *= OPEN_GATE
     gate.earlier_epochs = REWOUND_EPOCHS
     trainer.fit_for(epochs - REWOUND_EPOCHS, dataset, f"selector of {options}", model, hooks)

@@ -1,16 +1,14 @@
 """The method of the EffSelect paper: warm a model up on MFCS's batches, then score with FeatIS."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from effselect.dataset import Dataset
-from effselect.models.click_model import ClickModel
-from effselect.scoring.featis import featis, field_means
+from effselect.dataset import Dataset, RowMap
+from effselect.learners.built_in import BuiltInLearner
+from effselect.learners.protocol import baseline_of
+from effselect.scoring.featis import featis
 from effselect.scoring.mfcs import most_covering, share_for_error
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
@@ -21,16 +19,17 @@ MIN_WARMUP_ROWS = 10_000
 
 
 def from_field_means(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
-    return _score(dataset, trainer, options, field_means)
+    """The path starts at the mean of each vocabulary's rows (Equation 14)."""
+    return _score(dataset, trainer, options, row_weight=1)
 
 
 def from_zero(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
-    return _score(dataset, trainer, options, lambda model: torch.zeros_like(field_means(model)))
+    return _score(dataset, trainer, options, row_weight=0)
 
 
 def from_gradients(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
     """The paper's third ablation: the gradients' size, without the embeddings' change."""
-    return _score(dataset, trainer, replace(options, absolute="coordinate"), field_means, times_change=False)
+    return _score(dataset, trainer, replace(options, absolute="coordinate"), row_weight=1, times_distance=False)
 
 
 def warmed_up(dataset: Dataset, trainer: Trainer, options: ScoringOptions, share: float = 1.0) -> Trained:
@@ -55,12 +54,10 @@ def warmup_rows(dataset: Dataset, batch_size: int, options: ScoringOptions, seed
 
 
 def _score(
-    dataset: Dataset,
-    trainer: Trainer,
-    options: ScoringOptions,
-    start: Callable[[ClickModel], Tensor],
-    *,
-    times_change: bool = True,
+    dataset: Dataset, trainer: Trainer, options: ScoringOptions, *, row_weight: int, times_distance: bool = True
 ) -> Scores:
     model, batch_size = warmed_up(dataset, trainer, options).model, trainer.options.batch_size_for(len(dataset.train))
-    return Scores(featis(model, dataset.valid, start(model), options, batch_size, trainer.device, times_change))
+    model.forget_calibration()  # the paper has none
+    learner = BuiltInLearner(model, RowMap.full(dataset.layout), dataset, trainer, batch_rows=batch_size)
+    baseline = baseline_of(learner, np.full(dataset.layout.table_rows, row_weight))
+    return Scores(featis(learner, dataset.valid, baseline, options, times_distance=times_distance).squeeze(1))

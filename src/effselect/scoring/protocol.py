@@ -19,7 +19,7 @@ class Scores:
     hashed_share: float = 0.0
     """How much of a budget goes to hashed rows, which the values without their own then share."""
     starved: "Scores | None" = None
-    """A second way to spend a budget that holds too little of the first's gain. Validation picks one."""
+    """Scores to use, with hashed rows, when the budget is too small for the main ranking. Validation picks one."""
     whole_fields: Literal["importance", "count"] | None = None
     """Set where vocabularies are kept or dropped whole, and all ids of one have its score.
 

@@ -7,7 +7,7 @@ import numpy as np
 from effselect import ranks
 from effselect.dataset import Dataset, Split
 from effselect.progress import Advance
-from effselect.scoring.columns import Chunk, field_major
+from effselect.scoring.field_major import RowRange, field_major
 from effselect.training.workers import Workers, cpu_workers
 
 INITIAL_VARIANCE = 0.03
@@ -40,7 +40,7 @@ class Regression:
         # Odds, not logits: a step then multiplies them, and no pass over the rows needs an exponential.
         self._odds = np.full(len(train), self._base_odds, np.float32)
         ids = self.layout.table_rows
-        self.kept = self.layout.value_mask()
+        self.kept = ~np.isin(np.arange(ids), self.layout.starts)
         self.weights, self.slopes, self.curvatures = np.zeros((3, ids))
         self.variances = np.full(len(self.layout.sizes), INITIAL_VARIANCE)
         self._learns_variances = True
@@ -59,11 +59,11 @@ class Regression:
         self.kept[:], self.weights[:], self._learns_variances = False, 0, False
         self.intercept, self._odds[:] = np.log(self._base_odds), self._base_odds
 
-    def training_logits(self, rows: slice = slice(None)) -> np.ndarray:
+    def training_outputs(self, rows: slice = slice(None)) -> np.ndarray:
         held = self._held
         return ranks.summed(np.log(self._odds[rows]) * (True if held is None else held[rows]))
 
-    def logits(self, split: Split) -> np.ndarray:
+    def outputs(self, split: Split) -> np.ndarray:
         logits = np.zeros(len(split), np.float32)
         for batch in split.batches(16_384):
             terms = self.weights[batch.ids]
@@ -113,7 +113,7 @@ class Regression:
         return ranks.summed(self._sums[:, ids].sum(0)).T
 
     def _follow(self, fields: np.ndarray, workers: Workers) -> None:
-        def scale(chunks: list[Chunk]) -> None:
+        def scale(chunks: list[RowRange]) -> None:
             for chunk in chunks:
                 for field in fields:
                     chunk.columns[field].scale_odds(self._odds[chunk.rows], self._factors)

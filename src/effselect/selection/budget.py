@@ -1,14 +1,16 @@
 """How large a table may be."""
 
 import re
+from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, Self
 
 from effselect.dataset import Layout
+from effselect.dataset.row_map import BYTES_PER_WEIGHT
 from effselect.errors import InputError, require
 
-BYTES_PER_WEIGHT = 4
 BYTE_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _PATTERN = re.compile(r"(\d{1,18}\.?\d{0,24}|\.\d{1,24})(e-\d{1,2})?\s*(%|[a-z]*)")
 
@@ -42,17 +44,20 @@ class Budget:
         return cls(text, share, "share")
 
     def rows(self, layout: Layout, columns: int) -> int:
-        """How many rows it pays for, besides each vocabulary's OOV row."""
-        candidates, vocabularies = sum(layout.values), len(layout.values)
-        if self.unit == "share":
-            return int(self.amount * candidates)
-        if self.unit == "values":
-            return min(int(self.amount), candidates)
-        row_bytes = columns * BYTES_PER_WEIGHT
-        rows = self.amount // row_bytes - vocabularies
-        require(
-            rows >= 0,
-            f"--keep {self.text} does not hold even the {vocabularies} OOV rows. "
-            f"Give at least {vocabularies * row_bytes}B, or lower --dim.",
+        """How many rows of one fp32 table it pays for, besides each vocabulary's OOV row."""
+        return self.values_among(
+            sum(layout.values), lambda rows: (rows + len(layout.values)) * columns * BYTES_PER_WEIGHT
         )
-        return min(rows, candidates)
+
+    def values_among(self, candidates: int, bytes_for: Callable[[int], int]) -> int:
+        """How many of the candidates it pays for, where keeping n of them takes `bytes_for(n)`."""
+        if self.unit != "bytes":
+            return min(int(self.amount * candidates if self.unit == "share" else self.amount), candidates)
+        if bytes_for(candidates) <= self.amount:  # which may need no map, and so cost less than nearly all
+            return candidates
+        least = bytes_for(0)
+        require(
+            least <= self.amount,
+            f"--keep {self.text} does not hold the rows that always stay, such as OOV. Give at least {least}B.",
+        )
+        return bisect_right(range(candidates), int(self.amount), key=bytes_for) - 1

@@ -9,15 +9,16 @@ from itertools import islice
 
 import numpy as np
 
-from effselect.dataset import Dataset, Plan, Split
+from effselect.dataset import Dataset, RowMap, Split
 from effselect.dataset.folds import rows_by_class, stratified_parts
+from effselect.dataset.metrics import Outcomes
+from effselect.learners.built_in import BuiltInLearner
 from effselect.selection.ranking import Ranking
+from effselect.selection.retraining import better_plan, retrained
 from effselect.selection.search import smallest_passing
 from effselect.selection.verdict import Verdict
-from effselect.training.evaluation import evaluate
 from effselect.training.hooks import Schedule
-from effselect.training.metrics import Outcomes
-from effselect.training.trainer import Trained, Trainer
+from effselect.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -48,29 +49,23 @@ class Attempt:
         return self.ranker(self.dataset, self.trainer)
 
     @cached_property
-    def full(self) -> Trained:
-        return self.trainer.fit(self.dataset, "full model")
+    def full(self) -> BuiltInLearner:
+        return BuiltInLearner.trained(self.dataset, self.trainer, "full model")
 
-    def fine_tunes(self, plan: Plan) -> bool:
+    def fine_tunes(self, row_map: RowMap) -> bool:
         is_large = len(self.dataset.train) >= FINE_TUNING_ROWS
-        return self.is_search and is_large and not any(plan.hashed) and not self.ranking.scores.start
+        return self.is_search and is_large and not any(row_map.layout.hashed) and not self.ranking.scores.start
 
-    def plan(self, rows: int) -> Plan:
-        """The search's last resort is the full table, also for a method that would hash its values."""
-        layout = self.dataset.layout
-        if self.is_search and rows == self.dataset.candidates:
-            return Plan(layout, layout.value_mask(), layout.hashed)
-        return self.ranking.plan(rows)
-
-    def shrunk(self, rows: int) -> Trained:
-        """The model for `plan(rows)`: trained anew or, on large data, the full one pruned and fine-tuned."""
-        plan, name = self.plan(rows), f"model of {rows} rows"
-        if plan.layout == plan.source:
+    def shrunk(self, rows: int) -> BuiltInLearner:
+        """A model trained anew or, to search quickly on large data, the full one pruned and fine-tuned."""
+        dataset = self.dataset
+        row_map = better_plan(self.ranking, rows, dataset, self.trainer)
+        # The search's last resort is the full table, also for a method that would hash its values.
+        if row_map.is_full or (self.is_search and rows == dataset.candidates):
             return self.full
-        if not self.fine_tunes(plan):
-            return self.ranking.fit(plan, self.trainer, name)
-        start = self.full.model.pruned(plan, self.dataset)
-        return self.trainer.fit(plan.apply(self.dataset), name, start=start, schedule=FINE_TUNING)
+        if self.fine_tunes(row_map):
+            return self.full.under(row_map, dataset.counts).tuned(dataset.train, dataset.train.targets, FINE_TUNING)
+        return retrained(row_map, self.ranking.scores, dataset, self.trainer, f"model of {rows} rows")
 
 
 class Gate:
@@ -154,14 +149,11 @@ class _Trial:
         attempt, trainer = self.attempt, self.attempt.trainer
         if self.has_new_reference:
             attempt = replace(attempt, trainer=replace(trainer.within("again"), seed=trainer.seed + 1))
-        return evaluate(attempt.full.model, self.judging, trainer.device, rough=True)
+        return attempt.full.predict(self.judging, rough=True).only
 
     def outcomes(self, rows: int) -> Outcomes:
-        attempt, plan = self.attempt, self.attempt.plan(rows)
-        if plan.layout == plan.source:
-            return self.full_outcomes
-        judging = plan.apply(replace(attempt.dataset, valid=self.judging)).valid
-        return evaluate(attempt.shrunk(rows).model, judging, attempt.trainer.device, rough=True)
+        smaller = self.attempt.shrunk(rows)
+        return self.full_outcomes if smaller is self.attempt.full else smaller.predict(self.judging, rough=True).only
 
 
 def _ids_have_moved_on(dataset: Dataset) -> bool:

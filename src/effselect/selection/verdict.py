@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from effselect.training.metrics import Estimate, Outcomes, auc_drop, logloss_rise
+from effselect.dataset.metrics import Estimate, Outcomes, auc_drop, loss_rise
 
 CONFIDENCE = 0.8
 # Logloss may rise by this multiple of the allowed AUC drop, as a share of itself: by default 0.25%.
@@ -34,9 +34,9 @@ class Verdict:
             rows,
             sum(len(full.labels) for full, _ in pairs),
             _pooled([auc_drop(*pair) for pair in pairs]),
-            _pooled([logloss_rise(*pair) for pair in pairs]),
+            _pooled([loss_rise(*pair) for pair in pairs]),
             max_auc_drop,
-            LOGLOSS_MULTIPLE * max_auc_drop * fmean(full.logloss() for full, _ in pairs),
+            LOGLOSS_MULTIPLE * max_auc_drop * fmean(full.loss() for full, _ in pairs),
         )
 
     def joined(self, other: Self) -> Self:

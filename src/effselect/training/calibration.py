@@ -5,9 +5,9 @@ Id dropout, weight decay and averaging each leave logits a little too cautious, 
 
 import numpy as np
 
-from effselect.training.metrics import Outcomes, sigmoid
+from effselect.dataset.metrics import Outcomes
 
-# Prior spreads around no change, which matter only where validation rows are few.
+# Prior standard deviations around no change, which matter only where validation rows are few.
 SCALE_SPREAD = 0.15
 SHIFT_SPREAD = 0.2
 MAX_ROWS = 500_000
@@ -16,10 +16,10 @@ MAX_STEP = (0.2, 1.0)
 
 
 def fit_calibration(outcomes: Outcomes) -> tuple[float, float]:
-    """The `(scale, shift)` with the least logloss. Its steps are too short for the scale to turn negative."""
+    """The `(scale, shift)` with the least loss. Its steps are too short for the scale to turn negative."""
     sample = slice(None, None, -(-len(outcomes.labels) // MAX_ROWS))
     logits, labels, weights = (
-        outcomes.logits[sample].astype(float),
+        outcomes.outputs[sample].astype(float),
         outcomes.labels[sample],
         outcomes.row_weights()[sample],
     )
@@ -27,11 +27,11 @@ def fit_calibration(outcomes: Outcomes) -> tuple[float, float]:
     features = np.stack([logits - centre, np.ones_like(logits)])
     prior, change = np.array([SCALE_SPREAD, SHIFT_SPREAD]) ** -2, np.zeros(2)
     for _ in range(NEWTON_STEPS):
-        predicted = sigmoid(logits + change[0] * features[0] + change[1])
+        predicted = outcomes.head.expected(logits + change[0] * features[0] + change[1])
         # einsum, since a matrix product would wake BLAS's threads, which then spin beside the training's.
         slope = np.einsum("fr,r->f", features, weights * (labels - predicted)) - prior * change
-        curvature = np.einsum("fr,gr->fg", features * (weights * predicted * (1 - predicted)), features) + np.diag(
-            prior
-        )
+        curvature = np.einsum(
+            "fr,gr->fg", features * (weights * outcomes.head.curvature(predicted)), features
+        ) + np.diag(prior)
         change += np.clip(np.linalg.solve(curvature, slope), np.negative(MAX_STEP), MAX_STEP)
     return float(1 + change[0]), float(change[1] - change[0] * centre)

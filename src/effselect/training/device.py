@@ -12,8 +12,8 @@ from effselect.errors import InputError, look_up, require
 from effselect.training.workers import Workers, cpu_workers
 
 # A processor is fastest when a pass's activations stay in its caches.
-CPU_PASS_ROWS = {"bf16": 2560, "fp32": 1280}
-GPU_PASS_ROWS = 65_536
+CPU_MICRO_BATCH_ROWS = {"bf16": 2560, "fp32": 1280}
+GPU_MICRO_BATCH_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Device:
         return "bf16" if self.bf16 else "fp32"
 
     @property
-    def pass_rows(self) -> int:
+    def micro_batch_rows(self) -> int:
         """The most rows to send through a model at once."""
-        return CPU_PASS_ROWS[self.precision] if self.place.type == "cpu" else GPU_PASS_ROWS
+        return CPU_MICRO_BATCH_ROWS[self.precision] if self.place.type == "cpu" else GPU_MICRO_BATCH_ROWS
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.place.type, torch.bfloat16, enabled=self.bf16)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from effselect.dataset import Batch, Split
-from effselect.models.transfer import on_device
+from effselect.dataset import Batch, Split, Targets
+from effselect.models.tensors import on_device
 from effselect.training.id_dropout import IdDropout
 
 # The rest of the free memory is for activations, and for the table's gradient sums.
@@ -18,20 +17,8 @@ BUFFERED_CELLS = 6_000_000
 COPIED_ROWS = 1 << 18
 
 
-class Examples(NamedTuple):
-    batch: Batch
-    labels: Tensor
-    weights: Tensor | None
-    offsets: Tensor | None
-
-
-class Rows(NamedTuple):
-    """What a feed draws from."""
-
-    split: Split
-    targets: np.ndarray
-    offsets: np.ndarray | None
-    dropout: IdDropout | None = None
+Examples = tuple[Batch, Targets]
+"""The targets are tensors on the training's device."""
 
 
 class Feed(Protocol):
@@ -44,11 +31,11 @@ class Feed(Protocol):
         ...
 
 
-def feed_of(rows: Rows, place: torch.device) -> Feed:
+def feed_of(split: Split, place: torch.device, dropout: IdDropout | None = None) -> Feed:
     """The fastest feed that fits. All give the same examples for a seed, so free memory changes no result."""
-    if stays_on_device(rows.split, place):
-        return ResidentFeed(rows, place)
-    return (GatheringFeed if len(rows.split.layout.list_fields) else BufferedFeed)(rows, place)
+    if stays_on_device(split, place):
+        return ResidentFeed(split, place, dropout)
+    return (GatheringFeed if len(split.layout.list_fields) else BufferedFeed)(split, place, dropout)
 
 
 def stays_on_device(split: Split, place: torch.device) -> bool:
@@ -57,17 +44,15 @@ def stays_on_device(split: Split, place: torch.device) -> bool:
         return False
     rows = len(split) if split.held is None else int(split.held.sum())
     free = torch.cuda.mem_get_info(place)[0] + torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
-    # A row's ids, and its label, weight and offset.
-    return rows * (4 * len(split.layout.fields) + 12) < RESIDENT_SHARE * free
+    # A row's ids, and each head's target, weight and offset.
+    return rows * (4 * len(split.layout.fields) + 12 * len(split.task)) < RESIDENT_SHARE * free
 
 
 class GatheringFeed:
-    """Each pass gathers its own rows from the files."""
+    """Each micro-batch gathers its own rows from the files."""
 
-    def __init__(self, rows: Rows, place: torch.device) -> None:
-        split, targets, offsets, dropout = rows
+    def __init__(self, split: Split, place: torch.device, dropout: IdDropout | None) -> None:
         self._split, self._dropout, self._place = split, dropout, place
-        self._per_row = (targets, split.weights, offsets)
 
     def epoch(self, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
         return _shuffled(self._split, size, random)
@@ -78,8 +63,7 @@ class GatheringFeed:
     def _examples(self, batch: Batch, random: np.random.Generator) -> Examples:
         if self._dropout:
             self._dropout.apply(batch.ids, random)
-        per_row: list[Any] = [None if own is None else on_device(own[batch.rows], self._place) for own in self._per_row]
-        return Examples(batch, *per_row)
+        return batch, self._split.targets.map(lambda array: on_device(array[batch.rows], self._place))
 
 
 class BufferedFeed(GatheringFeed):
@@ -101,14 +85,11 @@ class BufferedFeed(GatheringFeed):
 class ResidentFeed:
     """The rows stay on the device. A step sends it only their positions, and the draws for id dropout."""
 
-    def __init__(self, rows: Rows, place: torch.device) -> None:
-        split, targets, offsets, dropout = rows
+    def __init__(self, split: Split, place: torch.device, dropout: IdDropout | None) -> None:
         self._split, held = split, slice(None) if split.held is None else split.held
         self._held_rows = None if split.held is None else np.flatnonzero(split.held)
-        self._per_row = [
-            None if own is None else on_device(np.array(own[held]), place) for own in (targets, split.weights, offsets)
-        ]
-        self._ids = torch.empty(len(split.labels[held]), len(split.layout.fields), dtype=torch.int32, device=place)
+        self._targets = split.targets.map(lambda array: on_device(np.array(array[held]), place))
+        self._ids = torch.empty(len(self._targets), len(split.layout.fields), dtype=torch.int32, device=place)
         done = 0
         for batch in split.batches(COPIED_ROWS):
             self._ids[done : done + len(batch)] = on_device(batch.single_ids(batch.fields), place)
@@ -124,8 +105,7 @@ class ResidentFeed:
         ids: Any = self._ids[index].view(-1)
         if self._drop:
             ids = self._drop(ids, random)
-        per_row: list[Any] = [None if column is None else column[index] for column in self._per_row]
-        return Examples(Batch(rows, self._ids.shape[1], ids), *per_row)
+        return Batch(rows, self._ids.shape[1], ids), self._targets.take(index)
 
 
 def _shuffled(split: Split, size: int, random: np.random.Generator) -> Iterator[np.ndarray]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from effselect import ranks
-from effselect.models.transfer import on_device
+from effselect.models.tensors import on_device
 from effselect.training.row_adam import RowAdam, RowGradients
 
 

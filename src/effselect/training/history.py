@@ -34,13 +34,10 @@ class History:
     rows: int = 0
     seconds: float = 0.0
     """Time spent on training steps, without validation."""
-    all_seconds: float = 0.0
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(
-            [Check(**check) for check in stored["checks"]], stored["rows"], stored["seconds"], stored["all_seconds"]
-        )
+        return cls([Check(**check) for check in stored["checks"]], stored["rows"], stored["seconds"])
 
     @property
     def best(self) -> Check:
@@ -55,8 +52,8 @@ class History:
         earlier = self.checks[:-PATIENCE_CHECKS]
         return bool(earlier) and self.best.quality < max(check.quality for check in earlier) + min_gain
 
-    def has_converged(self, constant_logloss: float) -> bool:
-        """The same, once a plateau has had its time. `constant_logloss` is that of predicting the base rate."""
-        has_signal = self.best.logloss < (1 - SIGNAL_SHARE) * constant_logloss
+    def has_converged(self, constant_loss: float) -> bool:
+        """The same, once a plateau has had its time. `constant_loss` is that of predicting the base rate."""
+        has_signal = self.best.logloss < (1 - SIGNAL_SHARE) * constant_loss
         is_due = self.checks[-1].step >= (MIN_STEPS if has_signal else MIN_STEPS_WITHOUT_SIGNAL)
         return is_due and self.has_stalled(MIN_GAIN)

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from effselect.dataset import Split
-from effselect.models.gate import Moment
+from effselect.models.selector import StepContext
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,8 @@ class ValidationSteps:
 
 @dataclass(frozen=True)
 class Hooks:
-    penalty: Callable[[Moment], Tensor] | None = None
+    penalty: Callable[[StepContext], Tensor] | None = None
     """Added to each step's mean loss."""
-    gate_rate: float | None = None
-    """The learning rate of the gate's weights, where it is not the backbone's."""
+    selector_rate: float | None = None
+    """The learning rate of the selector's weights, where it is not the backbone's."""
     validation_steps: ValidationSteps | None = None
-    offsets: tuple[np.ndarray, np.ndarray] | None = None
-    """Logits for the training and the validation rows, to which the model's own are added."""
-    targets: np.ndarray | None = None
-    """A probability for each training row, to learn in place of its label."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from effselect.dataset import Dataset
 from effselect.kernels import kernel
-from effselect.models.transfer import on_device
+from effselect.models.tensors import on_device
 
 MIN_PROBABILITY = 0.01
 _LEVELS = 2**16

@@ -1,89 +1,68 @@
 """The one training loop."""
 
 import time
-from dataclasses import replace
 
+import numpy as np
 import torch
 
 from effselect import progress, ranks
-from effselect.dataset import Dataset
-from effselect.models.click_model import ClickModel
-from effselect.stages import Stage
+from effselect.checkpoints import Checkpoints
+from effselect.dataset.metrics import Predictions
 from effselect.training.calibration import fit_calibration
-from effselect.training.device import Device
-from effselect.training.evaluation import split_logits
+from effselect.training.evaluation import split_outputs
 from effselect.training.history import Check, History
-from effselect.training.hooks import Hooks, Schedule
-from effselect.training.metrics import Outcomes, constant_logloss
-from effselect.training.options import PROFILES, TrainingOptions
+from effselect.training.hooks import Schedule
+from effselect.training.options import PROFILES
 from effselect.training.stepping import Stepper
-from effselect.training.workers import Workers
 
+# Weight decay and averaging visit the whole table, so they happen only this often.
 SNAPSHOTS_PER_CHECK = 8
+# From here on, a model is often at its best within its first epoch, so it is validated more often.
 LARGE_DATA_ROWS = 8_000_000
 
 
-def train(
-    model: ClickModel,
-    dataset: Dataset,
-    options: TrainingOptions,
-    device: Device,
-    *,
-    seed: int,
-    schedule: Schedule,
-    hooks: Hooks,
-    checkpoint: Stage,
-    description: str,
-) -> History:
-    """Train `model` in place, and leave it with the weights that did best on the validation rows.
+def last_epoch_of(name: str) -> str:
+    """The name of an unfinished training's checkpoint."""
+    return f"{name}, last epoch"
 
-    Each epoch is saved as `checkpoint`, and a training that finds one goes on from it.
-    """
-    model.calibration.copy_(torch.tensor([1.0, 0.0]))
-    with device.workers() as workers:
-        stepper = Stepper(model, dataset, options, device, workers, hooks, schedule.pace, seed)
-        loop, state = _Loop(stepper, dataset, options, device, workers, schedule, hooks), stepper.state
-        if stored := checkpoint.load():
+
+class TrainingLoop:
+    def __init__(self, stepper: Stepper, schedule: Schedule) -> None:
+        self.stepper, self.state, self.schedule = stepper, stepper.state, schedule
+        self.valid, rows = stepper.dataset.valid, len(stepper.dataset.train)
+        self.is_plain = PROFILES[stepper.options.profile].is_plain
+        self.weight_decay = stepper.options.weight_decay_for(rows) * schedule.pace
+        self.checks_per_epoch = 1 if self.is_plain else 4 if rows >= LARGE_DATA_ROWS else 2
+        self.constant_loss = Predictions.constant(self.valid.targets).only.loss()
+
+    def run(self, checkpoints: Checkpoints, name: str) -> History:
+        """Train the model in place, and leave it with the weights that did best on the validation rows.
+
+        Each epoch is saved, and a training that finds such a checkpoint goes on from it.
+        """
+        state, model, epochs = self.state, self.state.model, self.stepper.options.epochs
+        if stored := checkpoints.load(last_epoch_of(name)):
             state.load(*stored)
             del stored
-        elif schedule.may_stay:
-            loop.validate()
-        while state.epoch < options.epochs:
-            with progress.task(f"{description}, epoch {state.epoch + 1}", len(dataset.train)) as advance:
-                if loop.run_epoch(advance):
+        elif self.schedule.may_stay:
+            self._validate()
+        while state.epoch < epochs:
+            description = f"Training the {name}, epoch {state.epoch + 1}"
+            with progress.task(description, len(self.stepper.dataset.train)) as advance:
+                if self._run_epoch(advance):
                     break
             state.epoch += 1
-            if state.epoch < options.epochs:
-                state.save(checkpoint)
-    model.load_state_dict(state.best if schedule.early_stopping else state.average.state_dict())
-    if schedule.early_stopping:
-        model.calibration.copy_(torch.tensor([state.history.best.scale, state.history.best.shift]))
-    return state.history
+            if state.epoch < epochs:
+                state.save(checkpoints, last_epoch_of(name))
+        model.load_state_dict(state.best if self.schedule.early_stopping else state.average.state_dict())
+        if self.schedule.early_stopping:
+            model.calibration.copy_(torch.tensor([state.history.best.scale, state.history.best.shift]))
+        return state.history
 
-
-class _Loop:
-    def __init__(
-        self,
-        stepper: Stepper,
-        dataset: Dataset,
-        options: TrainingOptions,
-        device: Device,
-        workers: Workers,
-        schedule: Schedule,
-        hooks: Hooks,
-    ) -> None:
-        self.stepper, self.state, self.valid = stepper, stepper.state, dataset.valid
-        self.device, self.workers, self.schedule, self.hooks = device, workers, schedule, hooks
-        rows, self.is_plain = len(dataset.train), PROFILES[options.profile].is_plain
-        self.weight_decay = options.weight_decay_for(rows) * schedule.pace
-        self.steps_per_epoch = stepper.steps_per_epoch
-        self.checks_per_epoch = 1 if self.is_plain else 4 if rows >= LARGE_DATA_ROWS else 2
-        self.constant_logloss = constant_logloss(self.valid.labels, self.valid.weights)
-
-    def run_epoch(self, advance: progress.Advance) -> bool:
+    def _run_epoch(self, advance: progress.Advance) -> bool:
         """Whether training is over."""
         state = self.state
-        snapshots = min(SNAPSHOTS_PER_CHECK * self.checks_per_epoch, self.steps_per_epoch)
+        snapshots = min(SNAPSHOTS_PER_CHECK * self.checks_per_epoch, self.stepper.steps_per_epoch)
         started = time.perf_counter()
         for done, rows in enumerate(self.stepper.epoch(), 1):
             if self._ends_a_part(done, snapshots):
@@ -91,9 +70,9 @@ class _Loop:
             state.history.rows += rows
             advance(rows)
             if self._ends_a_part(done, self.checks_per_epoch):
-                self.device.wait()
+                self.stepper.device.wait()
                 state.history.seconds += time.perf_counter() - started
-                self.validate()
+                self._validate()
                 if self._should_stop():
                     return True
                 started = time.perf_counter()
@@ -101,23 +80,25 @@ class _Loop:
 
     def _should_stop(self) -> bool:
         history = self.state.history
-        converged = history.has_stalled() if self.is_plain else history.has_converged(self.constant_logloss)
-        is_over = self.state.step >= self.schedule.epochs * self.steps_per_epoch
+        converged = history.has_stalled() if self.is_plain else history.has_converged(self.constant_loss)
+        is_over = self.state.step >= self.schedule.epochs * self.stepper.steps_per_epoch
         return is_over or (self.schedule.early_stopping and converged)
 
     def _ends_a_part(self, steps: int, parts: int) -> bool:
-        return steps * parts // self.steps_per_epoch > (steps - 1) * parts // self.steps_per_epoch
+        """Whether this step is the last of one of an epoch's equal parts."""
+        per_epoch = self.stepper.steps_per_epoch
+        return steps * parts // per_epoch > (steps - 1) * parts // per_epoch
 
-    def validate(self) -> None:
-        state, offsets = self.state, self.hooks.offsets
-        logits = split_logits(state.average, self.valid, self.device, self.workers)
+    def _validate(self) -> None:
+        state, targets = self.state, self.valid.targets
+        outputs = split_outputs(state.average, self.valid, self.stepper.device, self.stepper.workers)
 
         def check() -> Check:
-            outcomes = Outcomes(logits, self.valid.labels, self.valid.weights)
-            scale, shift = (1.0, 0.0) if offsets or self.is_plain else fit_calibration(outcomes)
-            outcomes = replace(outcomes, logits=logits * scale + (offsets[1] if offsets else shift))
-            epoch = state.step / self.steps_per_epoch
-            return Check(state.step, epoch, outcomes.auc(), outcomes.logloss(), scale, shift)
+            is_calibrated = targets.offsets is None and not self.is_plain
+            scale, shift = fit_calibration(Predictions(outputs, targets).only) if is_calibrated else (1.0, 0.0)
+            outcomes = Predictions(outputs * np.float32(scale) + np.float32(shift), targets).only
+            epoch = state.step / self.stepper.steps_per_epoch
+            return Check(state.step, epoch, outcomes.auc(), outcomes.loss(), scale, shift)
 
         # Processors may round differently, and all ranks must stop at the same step.
         state.record(ranks.on_first(check))

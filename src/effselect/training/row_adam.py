@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from effselect.kernels import kernel
-from effselect.models.transfer import Array, on_device
+from effselect.models.tensors import Array, on_device
 from effselect.training.workers import Workers
 
 BETAS = (0.9, 0.999)

@@ -1,14 +1,14 @@
 """Everything that changes during a training, and its checkpoint."""
 
 import copy
-import json
 import math
 from dataclasses import asdict
+from typing import Any
 
 from torch import Tensor
 
+from effselect.checkpoints import Checkpoints
 from effselect.models.click_model import ClickModel
-from effselect.stages import Stage
 from effselect.training.dense_adam import DenseAdam
 from effselect.training.history import Check, History
 from effselect.training.hooks import Hooks
@@ -23,14 +23,15 @@ class TrainingState:
 
     def __init__(self, model: ClickModel, hooks: Hooks, rate: float, table_epsilon: float, *, averages: bool) -> None:
         self.model = model
+        model.forget_calibration()
         self.average = copy.deepcopy(model) if averages else model
         self.best: dict[str, Tensor] = {}
         self.table_optimiser = RowAdam(model.table, table_epsilon)
         steps = hooks.validation_steps
         validated = dict.fromkeys(steps.weights, steps.learning_rate) if steps else {}
         rates: dict[Tensor, float] = dict.fromkeys(model.parameters(), rate)
-        if model.gate and hooks.gate_rate:
-            rates |= dict.fromkeys(model.gate.parameters(), hooks.gate_rate)
+        if model.selector and hooks.selector_rate:
+            rates |= dict.fromkeys(model.selector.parameters(), hooks.selector_rate)
         self.optimiser = DenseAdam({own: rates[own] for own in rates if own.requires_grad and own not in validated})
         self.validation_optimiser = DenseAdam(validated)
         self.history = History()
@@ -51,15 +52,14 @@ class TrainingState:
             self.best.clear()
             self.best |= {name: weights.clone() for name, weights in self.average.state_dict().items()}
 
-    def save(self, stage: Stage) -> None:
+    def save(self, checkpoints: Checkpoints, name: str) -> None:
         counters = {"epoch": self.epoch, "step": self.step, "snapshots": self.snapshots}
-        stage.save(self._tensors(), json.dumps(counters | asdict(self.history)))
+        checkpoints.save(name, self._tensors(), counters | asdict(self.history))
 
-    def load(self, tensors: dict[str, Tensor], note: str) -> None:
+    def load(self, tensors: dict[str, Tensor], stored: dict[str, Any]) -> None:
         self.best = copy.deepcopy(self.model.state_dict())
         for name, tensor in self._tensors().items():
             tensor.copy_(tensors[name])
-        stored = json.loads(note)
         self.epoch, self.step, self.snapshots = stored["epoch"], stored["step"], stored["snapshots"]
         self.history = History.from_dict(stored)
 

@@ -1,24 +1,22 @@
 """One way to build and train models, shared by everything that is compared."""
 
-import json
 import math
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
+from effselect.checkpoints import Checkpoints, Saved
 from effselect.dataset import Dataset, Layout
 from effselect.models.click_model import ClickModel
-from effselect.models.gate import Gate
 from effselect.models.options import ModelOptions
-from effselect.models.seeding import seeded, start_as_xavier
-from effselect.stages import Stage
+from effselect.models.selector import Selector
+from effselect.models.tensors import seeded
 from effselect.training.device import Device
 from effselect.training.history import History
 from effselect.training.hooks import Hooks, Schedule
-from effselect.training.loop import train
+from effselect.training.loop import TrainingLoop, last_epoch_of
 from effselect.training.options import PROFILES, TrainingOptions
+from effselect.training.stepping import Stepper
 
 
 @dataclass(frozen=True)
@@ -33,23 +31,23 @@ class Trainer:
     options: TrainingOptions = field(default_factory=TrainingOptions)
     device: Device = field(default_factory=Device.choose)
     seed: int = 0
-    folder: Path | None = None
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     """Where trainings are kept by name, so that a repeated call goes on where the last one stopped."""
-    reused_seconds: list[float] = field(default_factory=list)
-    """What each training that was found there had taken, so that a method can be charged for it."""
 
     def within(self, name: str) -> Self:
         """A trainer whose names do not meet this one's."""
-        return replace(self, folder=self.folder and self.folder / name)
+        return replace(self, checkpoints=self.checkpoints.within(name))
 
-    def build(self, layout: Layout, gate: Callable[[], Gate] | None = None, slots: int | None = None) -> ClickModel:
-        """A new model on the device, with seeded weights. `slots` is how many fields the gate passes on, if not all."""
+    def build(
+        self, layout: Layout, selector: Callable[[], Selector] | None = None, slots: int | None = None
+    ) -> ClickModel:
+        """A new model on the device, with seeded weights. The selector passes on `slots` fields, or all."""
         model = ClickModel(layout, self.model, self.seed, slots)
         if PROFILES[self.options.profile].is_plain:
-            start_as_xavier(model, self.seed)
-        if gate:
+            model.start_as_xavier(self.seed)
+        if selector:
             with seeded(self.seed):
-                model.gate = gate()
+                model.selector = selector()
         return model.to(self.device.place)
 
     def fit(
@@ -62,29 +60,19 @@ class Trainer:
         hooks: Hooks | None = None,
     ) -> Trained:
         """Train a new model, or `start` in place. `name` labels the progress bar and the stored files."""
+        schedule, hooks = schedule or Schedule(), hooks or Hooks()
         model = start.to(self.device.place) if start else self.build(dataset.layout)
-        finished, checkpoint = self.stage(name), self.stage(f"{name}, last epoch")
-        if stored := finished.load():
-            model.load_state_dict(stored[0])
-            history = History.from_dict(json.loads(stored[1]))
-            self.reused_seconds.append(history.all_seconds)
-            return Trained(model, history)
-        started = time.perf_counter()
-        history = train(
-            model,
-            dataset,
-            self.options,
-            self.device,
-            seed=self.seed,
-            schedule=schedule or Schedule(),
-            hooks=hooks or Hooks(),
-            checkpoint=checkpoint,
-            description=f"Training the {name}",
-        )
-        history.all_seconds = time.perf_counter() - started
-        finished.save(model.state_dict(), json.dumps(asdict(history)))
-        checkpoint.remove()
-        return Trained(model, history)
+
+        def trained() -> Saved:
+            with self.device.workers() as workers:
+                stepper = Stepper(model, dataset, self.options, self.device, workers, hooks, schedule.pace, self.seed)
+                history = TrainingLoop(stepper, schedule).run(self.checkpoints, name)
+            return model.state_dict(), asdict(history)
+
+        weights, history = self.checkpoints.once(name, trained)
+        self.checkpoints.remove(last_epoch_of(name))
+        model.load_state_dict(weights)
+        return Trained(model, History.from_dict(history))
 
     def fit_for(
         self, epochs: float, dataset: Dataset, name: str, model: ClickModel, hooks: Hooks | None = None
@@ -97,7 +85,3 @@ class Trainer:
     def epochs_for(self, steps: int, dataset: Dataset) -> int:
         """The whole epochs that hold this many steps, within `--epochs`."""
         return min(math.ceil(steps / self.options.steps_per_epoch(len(dataset.train))), self.options.epochs)
-
-    def stage(self, name: str) -> Stage:
-        """Where a result is kept, if anywhere."""
-        return Stage(self.folder and self.folder / f"{name}.safetensors")

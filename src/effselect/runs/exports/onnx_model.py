@@ -96,7 +96,7 @@ def _largest_difference(model: ClickModel, path: Path, names: list[str]) -> floa
     for size in CHECKED_BATCHES:
         inputs, split = _random_rows(model.layout, size)
         with torch.no_grad():
-            expected = model(split.batch(np.arange(size))).sigmoid().numpy()
+            expected = model(split.batch(np.arange(size))).sigmoid().numpy()[:, 0]
         differences.append(np.abs(session.run(None, dict(zip(names, inputs, strict=True)))[0] - expected).max())
     return float(np.max(differences))
 

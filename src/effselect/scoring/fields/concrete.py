@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from effselect.dataset import Dataset
-from effselect.models.gate import Gate, Moment, gumbel_softmax
+from effselect.models.selector import Selector, StepContext, gumbel_softmax
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
 from effselect.training.hooks import Hooks
@@ -71,18 +71,18 @@ class Diagonal(nn.Module):
         return self.latent * self.scales + self.shifts
 
 
-class Slots(Gate):
+class Slots(Selector):
     def __init__(self, logits: nn.Module, epochs: int) -> None:
         super().__init__()
         self.logits, self._epochs = logits, epochs
 
-    def on_fields(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+    def on_fields(self, vectors: Tensor, context: StepContext | None) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):
             logits = self.logits()
-            if moment is None:
+            if context is None:
                 return vectors[:, logits.argmax(1)]
-            temperature = TEMPERATURES[0] * (TEMPERATURES[1] / TEMPERATURES[0]) ** (moment.epoch / self._epochs)
-            choices = gumbel_softmax(logits, temperature, moment.batch_random())
+            temperature = TEMPERATURES[0] * (TEMPERATURES[1] / TEMPERATURES[0]) ** (context.epoch / self._epochs)
+            choices = gumbel_softmax(logits, temperature, context.batch_random())
             return (vectors.transpose(1, 2) @ choices.T).transpose(1, 2)
 
 
@@ -97,11 +97,13 @@ class Concrete:
         fields, epochs = len(dataset.layout.fields), trainer.epochs_for(STEPS, dataset)
         slots = max(fields // 2, 1)
         model = trainer.build(dataset.layout, lambda: Slots(self.logits(slots, fields), epochs), slots)
-        assert isinstance(model.gate, Slots)
+        assert isinstance(model.selector, Slots)
         trainer.fit_for(
-            epochs, dataset, f"selector of {options}", model, Hooks(gate_rate=self.rate * options.selector_pace)
+            epochs, dataset, f"selector of {options}", model, Hooks(selector_rate=self.rate * options.selector_pace)
         )
-        return Scores.of_fields(dataset.layout, model.gate.logits().detach().softmax(1).sum(0).cpu().numpy(), "count")
+        return Scores.of_fields(
+            dataset.layout, model.selector.logits().detach().softmax(1).sum(0).cpu().numpy(), "count"
+        )
 
 
 cae = Concrete(Direct, 0.03)

@@ -5,9 +5,9 @@ import torch
 
 from effselect import progress, ranks
 from effselect.dataset import Batch, Dataset
+from effselect.dataset.metrics import Outcomes
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.protocol import Scores
-from effselect.training.metrics import Outcomes
 from effselect.training.trainer import Trainer
 
 MAX_ROWS = 200_000
@@ -18,7 +18,7 @@ def pfi(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
     valid = dataset.valid.subset(dataset.valid.spread_rows(MAX_ROWS))
     # Rows that lie together in a log, or on a rank, are alike. So each batch has rows from all over it.
     random = np.random.default_rng(trainer.seed)
-    parts = np.array_split(random.permutation(len(valid)), -(-len(valid) // device.pass_rows))
+    parts = np.array_split(random.permutation(len(valid)), -(-len(valid) // device.micro_batch_rows))
     batches = [(valid.fetched(np.sort(rows)), random.permutation(len(rows))) for rows in parts][
         ranks.own() :: ranks.count()
     ]
@@ -33,7 +33,7 @@ def pfi(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
                 column.copy_(original[donors])
                 found.append(model.backbone(vectors))
                 column.copy_(original)
-        return torch.stack(found).cpu().numpy()
+        return torch.stack(found).flatten(1).cpu().numpy()
 
     found = np.zeros((1 + fields, len(valid)), np.float32)
     with device.workers() as workers, progress.task("Shuffling each field", len(batches)) as advance:

@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from effselect.dataset import Dataset
-from effselect.models.gate import Moment, gumbel_softmax, top_mask
 from effselect.models.layers import Dense
+from effselect.models.selector import StepContext, gumbel_softmax, top_mask
 from effselect.scoring.options import ScoringOptions
 from effselect.scoring.per_sample.controller import Controller, controlled_model
 from effselect.training.hooks import Hooks
@@ -22,13 +22,13 @@ class L2X(Controller):
             Dense(fields * columns, WIDTH), nn.ReLU(), Dense(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, fields)
         )
 
-    def weights(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+    def weights(self, vectors: Tensor, context: StepContext | None) -> Tensor:
         logits = self.explainer(vectors.flatten(1))
-        if moment is None:
+        if context is None:
             return top_mask(logits, self.kept)
-        return gumbel_softmax(logits.expand(self.kept, -1, -1), TEMPERATURE, moment.random).amax(0)
+        return gumbel_softmax(logits.expand(self.kept, -1, -1), TEMPERATURE, context.random).amax(0)
 
 
 def l2x(dataset: Dataset, trainer: Trainer, options: ScoringOptions, share: float) -> Trained:
-    model, hooks = controlled_model(L2X, dataset, trainer, share), Hooks(gate_rate=RATE * options.selector_pace)
+    model, hooks = controlled_model(L2X, dataset, trainer, share), Hooks(selector_rate=RATE * options.selector_pace)
     return trainer.fit(dataset, f"model of {options} at {share:g}", start=model, hooks=hooks)

@@ -79,7 +79,7 @@ def test_a_changed_table_is_named_and_left_as_it_is(model, change):
 def test_wrapped_models_are_scored_and_shrunk_as_bare_ones(model, wrap, method):
     wrapped = wrap(model)
     expected, found = score(model, method=method), score(wrapped, method=method)
-    np.testing.assert_array_equal(np.concatenate(found.values), np.concatenate(expected.values))
+    np.testing.assert_array_equal(found.values, expected.values)
     assert torch.equal(
         predict(effselect.shrink(wrapped, found), forward), predict(effselect.shrink(model, expected), forward)
     )
@@ -135,13 +135,8 @@ def test_stacked_heads_score_as_each_does_alone(model, method):
         logits = model(batch)
         return torch.cat([logits, 1 - logits / 2], 1), torch.stack([batch["label"], batch["noise"] % 3 == 0], 1)
 
-    alone = [
-        np.concatenate(score(model, lambda *given, n=n: [part[:, n] for part in both(*given)], method).values)
-        for n in range(2)
-    ]
-    np.testing.assert_allclose(
-        np.concatenate(score(model, both, method).values), np.mean(alone, 0), rtol=1e-4, atol=1e-9
-    )
+    alone = [score(model, lambda *given, n=n: [part[:, n] for part in both(*given)], method).values for n in range(2)]
+    np.testing.assert_allclose(score(model, both, method).values, np.mean(alone, 0), rtol=1e-4, atol=1e-9)
     with pytest.raises(InputError, match=r"\[rows, heads\]"):
         score(model, lambda *given: (both(*given)[0], both(*given)[1].T), method)
 

@@ -45,13 +45,17 @@ def test_featis_equals_a_literal_algorithm_2(build):
     torch.manual_seed(0)
     model, batches = fit(build(), forward, epochs=1).eval(), BATCHES[:2]
     scores = effselect.score_model(model, batches, forward, method="effselect", points=3)
-    for vocabulary, found in zip(scores.vocabularies, scores.values, strict=True):
+    for vocabulary in scores.ids.groups:
+        found = scores[vocabulary.tables[0]]
         expected = torch.zeros(len(found))
         for batch in batches:
             for point in (1 / 3, 2 / 3, 1):
                 moved, steps = copy.deepcopy(model), {}
-                for own in scores.vocabularies:
-                    fields, is_value = torch.tensor(own.fields_of_ids()), torch.tensor(own.value_mask())
+                for own in scores.ids.groups:
+                    fields, is_value = (
+                        torch.tensor(np.searchsorted(own.field_starts, range(len(own.counts)), "right") - 1),
+                        torch.tensor(~np.isin(range(len(own.counts)), own.padding)),
+                    )
                     for name in own.tables:
                         weight = moved.get_submodule(name).weight.data
                         means = torch.stack([weight[(fields == n) & is_value].mean(0) for n in fields.unique()])
@@ -65,7 +69,7 @@ def test_featis_equals_a_literal_algorithm_2(build):
 
 
 def test_deep_and_wide_tables_are_cut_together_and_padding_stays(model, scores):
-    assert [own.tables for own in scores.vocabularies] == [("item", "wide_item"), ("noise", "wide_noise")]
+    assert [own.tables for own in scores.ids.groups] == [("item", "wide_item"), ("noise", "wide_noise")]
     smaller = effselect.shrink(model, scores, keep=19)
     maps = effselect.id_maps(smaller)
     assert maps["item"].kept_ids.tolist() == maps["wide_item"].kept_ids.tolist() == list(range(20))
@@ -166,7 +170,7 @@ def test_hooks_cached_tensors_and_the_range_of_ids_survive_shrinking():
     model = Wrapping()
     model.table.register_forward_hook(lambda _, __, vectors: 10 * vectors)
     scores = effselect.score_model(fit(model, forward), BATCHES, forward, method="effselect")
-    assert (scores.vocabularies[0].field_starts, scores.vocabularies[0].column_fields) == ((0, NOISE + 1), (1, 0))
+    assert (scores.ids.groups[0].field_starts, scores.ids.groups[0].column_fields) == ((0, NOISE + 1), (1, 0))
     smaller = effselect.shrink(model, scores, keep=NOISE + ITEMS - 1)
     assert torch.equal(predict(smaller, forward), predict(model, forward))
 

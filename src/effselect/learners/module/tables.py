@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from effselect.adapters.shrunk import ShrunkCollection, ShrunkTable, Table
 from effselect.errors import require
+from effselect.learners.module.shrunk import ShrunkCollection, ShrunkTable, Table
 
 # By name, as importing these libraries is slow, and TorchRec may be absent.
 SHARDED_CLASSES = {"DTensor", "ShardedTensor", "FSDPModule", "FullyShardedDataParallel", "ShardedModule"}

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torchrec import EmbeddingBagCollection, EmbeddingCollection, KeyedJaggedTensor  # type: ignore[import-not-found]
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt  # type: ignore[import-not-found]
 
-from effselect.adapters.id_map import BUFFERS
-from effselect.adapters.shrunk import ShrunkCollection, shrunk_like
+from effselect.learners.module.id_map import BUFFERS
+from effselect.learners.module.shrunk import ShrunkCollection, shrunk_like
 
 
 class ShrunkTorchRecCollection(ShrunkCollection):

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
+from effselect.dataset.metrics import Outcomes, auc_drop, loss_rise
+from effselect.dataset.task import sigmoid
 from effselect.training.calibration import fit_calibration
-from effselect.training.metrics import Outcomes, auc_drop, logloss_rise, sigmoid
 
 
 def tied_outcomes(seed, weighted):
@@ -17,8 +18,8 @@ def tied_outcomes(seed, weighted):
 @given(st.integers(0, 1000), st.booleans())
 def test_auc_and_logloss_equal_scikit_learns(seed, weighted):
     rows = tied_outcomes(seed, weighted)
-    assert rows.auc() == pytest.approx(roc_auc_score(rows.labels, rows.logits, sample_weight=rows.weights))
-    assert rows.logloss() == pytest.approx(log_loss(rows.labels, sigmoid(rows.logits), sample_weight=rows.weights))
+    assert rows.auc() == pytest.approx(roc_auc_score(rows.labels, rows.outputs, sample_weight=rows.weights))
+    assert rows.loss() == pytest.approx(log_loss(rows.labels, sigmoid(rows.outputs), sample_weight=rows.weights))
 
 
 @given(st.integers(0, 1000), st.booleans())
@@ -26,7 +27,7 @@ def test_group_auc_equals_a_loop_over_groups(seed, weighted):
     rows, groups = tied_outcomes(seed, weighted), np.random.default_rng(seed).integers(-5, 15, 80)
     weights = rows.row_weights()
     mixed = [own for group in set(groups) if len(set(rows.labels[own := groups == group])) == 2]
-    aucs = [roc_auc_score(rows.labels[own], rows.logits[own], sample_weight=weights[own]) for own in mixed]
+    aucs = [roc_auc_score(rows.labels[own], rows.outputs[own], sample_weight=weights[own]) for own in mixed]
     assert rows.group_auc(groups) == pytest.approx(np.average(aucs, weights=[weights[own].sum() for own in mixed]))
 
 
@@ -51,7 +52,7 @@ def test_fitted_calibration_undoes_a_distortion_and_is_cautious_on_few_rows():
     assert fit_calibration(Outcomes(np.array([-1.0, 1.0]), np.array([1, 0]))) == pytest.approx((1, 0), abs=0.05)
 
 
-@pytest.mark.parametrize("difference", [auc_drop, logloss_rise])
+@pytest.mark.parametrize("difference", [auc_drop, loss_rise])
 def test_standard_errors_match_the_spread_over_fresh_samples(difference):
     random, estimates = np.random.default_rng(0), []
     for _ in range(300):

@@ -10,9 +10,10 @@ import numpy as np
 import xxhash
 
 from effselect import progress
-from effselect.adapters.embedding_hooks import HookedModel, LookUp
-from effselect.adapters.tables import padding_of
 from effselect.errors import require
+from effselect.learners.module.embedding_hooks import HookedModel, LookUp
+from effselect.learners.module.module_ids import ModuleIds, TableGroup
+from effselect.learners.module.tables import padding_of
 
 Slot = tuple[str, int]
 """A table, and which of its look-ups in a forward pass."""
@@ -22,34 +23,10 @@ NO_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class TableGroup:
-    """Tables that are given the same ids, such as a deep and a wide one. They are scored and cut together."""
-
-    tables: tuple[str, ...]
-    counts: np.ndarray
-    """Per id, how often the batches hold it."""
-    padding: tuple[int, ...]
-    field_starts: tuple[int, ...]
-    """In a fused table, the id at which each field begins; otherwise just 0."""
-    column_fields: tuple[int, ...] = ()
-    """Each column's field, where the table is only ever given one column per field."""
-
-    def fields_of_ids(self) -> np.ndarray:
-        return np.searchsorted(self.field_starts, np.arange(len(self.counts)), side="right") - 1
-
-    def traffic(self) -> np.ndarray:
-        """Weights for a mean of rows, which stays defined where no batch holds any of them."""
-        return self.counts + 1e-3
-
-    def value_mask(self) -> np.ndarray:
-        return ~np.isin(np.arange(len(self.counts)), self.padding)
-
-
-@dataclass(frozen=True)
 class FieldIds:
     """One field's ids in all rows."""
 
-    vocabulary: int
+    table: str
     ids: np.ndarray
     lengths: np.ndarray | None
     """How many ids each row has, unless that is always one."""
@@ -95,20 +72,18 @@ class TableUsage:
         self._fields: dict[tuple[int, int], list[Slot]] = defaultdict(list)
         for slot, digest in self._digests.items():
             self._fields[digest.intdigest(), len(self._counts[slot])].append(slot)
-        self.vocabularies = [self._vocabulary(tables) for tables in self._linked_tables()]
-        self.vocabulary_of = {table: n for n, vocabulary in enumerate(self.vocabularies) for table in vocabulary.tables}
+        self.ids = ModuleIds(tuple(map(self._group, self._linked_tables())))
 
     def columns(self) -> list[FieldIds]:
         columns = []
         for slot, *_ in self._fields.values():
             if len(self._rows[slot]) == self.batches:
-                number = self.vocabulary_of[slot[0]]
                 ids, lengths = map(np.concatenate, zip(*self._rows[slot], strict=True))
                 width = int(lengths[0]) if (lengths == lengths[0]).all() else 0
                 if width == 1 or len(self._column_ranges(slot)) > 1:
-                    columns += [FieldIds(number, column, None) for column in ids.reshape(-1, width).T]
+                    columns += [FieldIds(slot[0], column, None) for column in ids.reshape(-1, width).T]
                 else:
-                    columns.append(FieldIds(number, ids, lengths))
+                    columns.append(FieldIds(slot[0], ids, lengths))
         return columns
 
     def _note(self, slot: Slot, call: LookUp, rows: int) -> None:
@@ -138,7 +113,7 @@ class TableUsage:
                 groups |= dict.fromkeys(merged, merged)
         return list(dict.fromkeys(tuple(name for name in groups if name in group) for group in groups.values()))
 
-    def _vocabulary(self, tables: tuple[str, ...]) -> TableGroup:
+    def _group(self, tables: tuple[str, ...]) -> TableGroup:
         slots = [slot for slot, *_ in self._fields.values() if slot[0] in tables]
         padding = {self._padding[name] for name in tables}
         ranges = np.concatenate([self._column_ranges(slot) for slot in slots])

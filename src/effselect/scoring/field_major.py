@@ -14,7 +14,7 @@ CHUNK_ROWS = 131_072
 
 
 @dataclass(frozen=True)
-class Column:
+class FieldIds:
     """One field of a chunk of rows. A multi-valued field also has each id's row and its share of the row."""
 
     ids: np.ndarray
@@ -40,13 +40,13 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RowRange:
     rows: slice
-    columns: dict[int, Column]
+    columns: dict[int, FieldIds]
     """By field."""
 
 
-def field_major(split: Split, folder: Path | None, workers: Workers) -> list[Chunk]:
+def field_major(split: Split, folder: Path | None, workers: Workers) -> list[RowRange]:
     """A copy of this rank's ids in a nameless file, which the system frees however the process ends."""
     layout = split.layout
 
@@ -73,11 +73,11 @@ def field_major(split: Split, folder: Path | None, workers: Workers) -> list[Chu
         file.flush()
         stored = np.asarray(np.memmap(file, np.uint8, "r"))
 
-    def column(parts: list[slice]) -> Column:
-        return Column(*(stored[part].view(kind) for part, kind in zip(parts, ("u4", "u4", "f4"), strict=False)))
+    def column(parts: list[slice]) -> FieldIds:
+        return FieldIds(*(stored[part].view(kind) for part, kind in zip(parts, ("u4", "u4", "f4"), strict=False)))
 
     return [
-        Chunk(
+        RowRange(
             span,
             {field: column(parts) for field, parts in chunk.items()},
         )

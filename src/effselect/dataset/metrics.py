@@ -1,43 +1,48 @@
 """How good predictions are, and how sure a difference between two models is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+
+from effselect.dataset.task import Head, Targets
 
 CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """A model's logits for some rows, with what happened. Both classes are present."""
+    """One head's outputs for some rows, with what happened. For an AUC, both classes must be present."""
 
-    logits: np.ndarray
+    outputs: np.ndarray
     labels: np.ndarray
     weights: np.ndarray | None = None
+    head: Head = field(default_factory=Head)
 
     def auc(self) -> float:
         positive = self.labels == 1
-        return float(np.average(self.placements()[positive], weights=self.row_weights()[positive]))
+        return float(np.average(self.placements[positive], weights=self.row_weights()[positive]))
 
     def auc_error(self) -> float:
         """The AUC's standard error."""
-        return _mean_placement(self.placements(), self).error
+        return _mean_placement(self.placements, self).error
 
-    def logloss(self) -> float:
+    def loss(self) -> float:
         return float(np.average(self.losses(), weights=self.weights))
 
     def losses(self) -> np.ndarray:
-        return np.logaddexp(0, np.where(self.labels == 1, -self.logits, self.logits).astype(float))
+        return self.head.losses(self.outputs, self.labels)
 
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.labels)) if self.weights is None else self.weights.astype(float)
 
+    @cached_property
     def placements(self) -> np.ndarray:
         """Per row, the share of the other class that it is ranked correctly against; ties count half.
 
         Their mean over either class is the AUC, and their spread gives its variance (DeLong et al., 1988).
         """
-        _, level = np.unique(self.logits, return_inverse=True)
+        _, level = np.unique(self.outputs, return_inverse=True)
         positive, weights = self.labels == 1, self.row_weights()
         negatives, positives = (np.bincount(level, weights * side) for side in (~positive, positive))
         negatives_below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
@@ -46,8 +51,8 @@ class Outcomes:
 
     def group_auc(self, groups: np.ndarray) -> float | None:
         """The mean AUC within groups, by their weight. None where no group has both classes."""
-        order = np.lexsort((self.logits, groups))
-        logits, weights, positive = self.logits[order], self.row_weights()[order], self.labels[order] == 1
+        order = np.lexsort((self.outputs, groups))
+        logits, weights, positive = self.outputs[order], self.row_weights()[order], self.labels[order] == 1
         new_group = np.append(True, groups[order][1:] != groups[order][:-1])
         level_starts = np.flatnonzero(new_group | np.append(True, logits[1:] != logits[:-1]))
         negatives, positives = (np.add.reduceat(weights * side, level_starts) for side in (~positive, positive))
@@ -64,19 +69,57 @@ class Outcomes:
     def calibration(self) -> float:
         """Predicted clicks over observed clicks; 1 is ideal."""
         weights = self.row_weights()
-        return float((weights * sigmoid(self.logits)).sum() / (weights * self.labels).sum())
+        return float((weights * self.head.predictions(self.outputs)).sum() / (weights * self.labels).sum())
 
     def calibration_curve(self) -> list[tuple[float, float]]:
         """Mean predicted and observed rate for each tenth of the rows, from the lowest prediction up."""
-        weights, predicted = self.row_weights(), sigmoid(self.logits)
+        weights, predicted = self.row_weights(), self.head.predictions(self.outputs)
         return [
             (
                 float(np.average(predicted[rows], weights=weights[rows])),
                 float(np.average(self.labels[rows], weights=weights[rows])),
             )
-            for rows in np.array_split(np.argsort(self.logits), CALIBRATION_BINS)
+            for rows in np.array_split(np.argsort(self.outputs), CALIBRATION_BINS)
             if weights[rows].sum() > 0
         ]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's outputs for some rows, `[rows, heads]`, with those rows' targets."""
+
+    outputs: np.ndarray
+    targets: Targets
+
+    @classmethod
+    def constant(cls, targets: Targets) -> "Predictions":
+        """Those of a model that knows only each head's mean."""
+        outputs = [head.output_for(mean) for head, mean in zip(targets.task.heads, targets.means(), strict=True)]
+        return cls(np.broadcast_to(outputs, targets.values.shape), replace(targets, offsets=None))
+
+    @cached_property
+    def heads(self) -> list[Outcomes]:
+        """A row whose target is missing stays in, with the weight 0."""
+        task, values, weights, offsets = (
+            self.targets.task,
+            self.targets.values,
+            self.targets.weights,
+            self.targets.offsets,
+        )
+        outputs = self.outputs if offsets is None else self.outputs + offsets
+        return [
+            Outcomes(outputs[:, number], values[:, number], None if weights is None else weights[:, number], head)
+            for number, head in enumerate(task.heads)
+        ]
+
+    @property
+    def only(self) -> Outcomes:
+        """For the parts that take one target."""
+        (outcomes,) = self.heads
+        return outcomes
+
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        return Predictions(self.outputs[rows], self.targets.take(rows))
 
 
 @dataclass(frozen=True)
@@ -88,22 +131,12 @@ class Estimate:
 
 def auc_drop(reference: Outcomes, other: Outcomes) -> Estimate:
     """How much lower `other`'s AUC is on the same rows. The error covers the choice of rows only."""
-    return _mean_placement(reference.placements() - other.placements(), reference)
+    return _mean_placement(reference.placements - other.placements, reference)
 
 
-def logloss_rise(reference: Outcomes, other: Outcomes) -> Estimate:
-    """How much higher `other`'s logloss is on the same rows."""
+def loss_rise(reference: Outcomes, other: Outcomes) -> Estimate:
+    """How much higher `other`'s loss is on the same rows."""
     return _weighted_mean(other.losses() - reference.losses(), reference.row_weights())
-
-
-def constant_logloss(labels: np.ndarray, weights: np.ndarray | None) -> float:
-    """The logloss of always predicting the rate of positives."""
-    rate = np.average(labels, weights=weights)
-    return float(-rate * np.log(rate) - (1 - rate) * np.log1p(-rate))
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(np.minimum(-logits.astype(float), 700)))
 
 
 def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> Estimate:

@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from effselect.adapters.copying import copy_for_scoring
-from effselect.adapters.shrunk import Table
-from effselect.adapters.tables import all_tables, plain_tables, require_gradients, require_unsharded
 from effselect.errors import look_up, require
+from effselect.learners.module.copying import copy_for_scoring
+from effselect.learners.module.shrunk import Table
+from effselect.learners.module.tables import all_tables, plain_tables, require_gradients, require_unsharded
+from effselect.models.tensors import widened
 
 Forward = Callable[[Any, Any], tuple[Tensor, Tensor]]
+VectorSource = Callable[[str, Tensor], Tensor]
+"""From a table's name and the ids that it was given, `[ids, dim]` vectors."""
 # Probabilities this close to 0 or 1 have no gradient left.
 SMALLEST_PROBABILITY = 1e-7
 
@@ -36,11 +39,6 @@ class LookUp:
     """`[ids, dim]`, before any pooling and in at least fp32: the leaf that gradients are taken for."""
 
 
-def widened(values: Tensor) -> Tensor:
-    """In at least fp32: a sum in half precision soon stops growing."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
-
-
 class HookedModel:
     """Runs the user's `forward` on a copy of the model, and records each look-up in the `tables` that can be scored."""
 
@@ -55,7 +53,7 @@ class HookedModel:
         self.model = copy_for_scoring(model, [modules[0].weight for modules in tables.values()])
         self.tables: dict[str, Table] = {}
         self._calls: list[LookUp] = []
-        self._move: Callable[[str, Tensor, Tensor], Tensor] | None = None
+        self._vectors_of: VectorSource | None = None
         for name, modules in plain_tables(self.model)[0].items():
             self.tables[name] = modules[0]
             for module in modules:
@@ -68,14 +66,12 @@ class HookedModel:
             del self.tables[name]
         self._require_any(self.tables)
 
-    def run(
-        self, batch: Any, move: Callable[[str, Tensor, Tensor], Tensor] | None = None
-    ) -> tuple[Tensor, Tensor, list[LookUp]]:
+    def run(self, batch: Any, vectors_of: VectorSource | None = None) -> tuple[Tensor, Tensor, list[LookUp]]:
         """Logits and labels as `[rows, heads]`, and the look-ups made.
 
-        `move(table, ids, vectors)` gives the vectors to use instead.
+        `vectors_of` stands in for the tables' own weights.
         """
-        self._calls, self._move = [], move
+        self._calls, self._vectors_of = [], vectors_of
         # A compiled graph would hide the look-ups. There is none unless dynamo, a slow import, is loaded.
         with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
             result = self._forward(self.model, batch)
@@ -128,9 +124,8 @@ class HookedModel:
     ) -> Tensor:
         """The last three parameters are named as in the modules' own forward."""
         ids = input.reshape(-1)
-        vectors = widened(weight.index_select(0, ids))
-        if self._move and name in self.tables:
-            vectors = self._move(name, ids, vectors)
+        source = self._vectors_of if name in self.tables else None
+        vectors = source(name, input) if source else widened(weight.index_select(0, ids))
         vectors.requires_grad_()
         if isinstance(table, nn.Embedding):
             self._calls.append(LookUp(name, input, None, vectors))

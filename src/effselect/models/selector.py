@@ -1,4 +1,4 @@
-"""What a method may put between the table and the backbone, and the parts that such gates share."""
+"""What a method may put between the table and the backbone, and the parts that such selectors share."""
 
 from typing import NamedTuple
 
@@ -7,33 +7,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from effselect.models.transfer import on_device
+from effselect.models.tensors import on_device
 
 
-class Moment(NamedTuple):
-    """Where in a training a forward pass lies. Passes run side by side, so a gate keeps no count of its own."""
+class StepContext(NamedTuple):
+    """Where in a training a micro-batch lies. Several run side by side, so a selector keeps no count itself."""
 
     step: int
     epoch: float
     seed: int
     random: np.random.Generator
-    """This pass's own."""
+    """This micro-batch's own."""
     leads: bool
-    """True for one pass of each step, which alone may update running statistics."""
+    """True for one micro-batch of each step, which alone may update running statistics."""
 
     def batch_random(self) -> np.random.Generator:
-        """The same draws in every pass of the step."""
+        """The same draws in every micro-batch of the step."""
         return np.random.default_rng([self.seed, self.step])
 
 
-class Gate(nn.Module):
-    """Changes nothing. `moment` is None outside training."""
+class Selector(nn.Module):
+    """Changes nothing. `context` is None outside training."""
 
-    def on_values(self, rows: Tensor, ids: Tensor, moment: Moment | None) -> Tensor:
+    def on_values(self, rows: Tensor, ids: Tensor, context: StepContext | None) -> Tensor:
         """`[occurrences, columns]`, before lists are averaged."""
         return rows
 
-    def on_fields(self, vectors: Tensor, moment: Moment | None) -> Tensor:
+    def on_fields(self, vectors: Tensor, context: StepContext | None) -> Tensor:
         """`[batch, fields, columns]`."""
         return vectors
 
@@ -50,9 +50,9 @@ class BatchNorm(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("variance", torch.ones(width))
 
-    def forward(self, inputs: Tensor, moment: Moment | None) -> Tensor:
-        is_training = moment is not None and len(inputs) > 1
-        follows = moment is not None and is_training and not moment.leads
+    def forward(self, inputs: Tensor, context: StepContext | None) -> Tensor:
+        is_training = context is not None and len(inputs) > 1
+        follows = context is not None and is_training and not context.leads
         mean, variance = (None, None) if follows else (self.mean, self.variance)
         return functional.batch_norm(inputs.float(), mean, variance, self.weight, self.bias, is_training)
 

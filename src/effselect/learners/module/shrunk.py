@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
-from effselect.adapters.id_map import IdMap
+from effselect.learners.module.id_map import IdMap
 
 Table = nn.Embedding | nn.EmbeddingBag
 

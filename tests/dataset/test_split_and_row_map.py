@@ -1,9 +1,10 @@
 import numpy as np
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import cells_of, mixed, whole
 
-from effselect.dataset import Plan
+from effselect.dataset import RowMap
 from effselect.dataset import split as split_module
 
 seeds = st.integers(0, 1000)
@@ -23,7 +24,7 @@ def stored_cells(split):
 def test_batches_under_a_plan_equal_a_lookup_of_each_value(seed, hashed, shards):
     dataset, random = mixed(seed, 12, shards), np.random.default_rng(seed)
     layout = dataset.layout
-    plan = Plan(layout, layout.value_mask() & (random.random(layout.table_rows) < 0.5), hashed)
+    plan = RowMap.keeping(layout, layout.value_mask() & (random.random(layout.table_rows) < 0.5), hashed)
 
     def expected_id(stored, vocabulary):
         start = layout.starts[vocabulary]
@@ -62,3 +63,15 @@ def test_a_shuffle_gives_each_row_once_across_windows(monkeypatch):
     assert [len(rows) for rows in sets] == [170] * 8 + [140]
     assert sorted(np.concatenate(sets)) == list(range(1500))
     assert np.ptp(sets[0]) > 170
+
+
+@given(seeds, st.tuples(st.integers(0, 3), st.integers(0, 3)))
+def test_a_stored_row_map_gives_the_same_table(seed, hashed):
+    dataset = mixed(seed, 12)
+    layout = dataset.layout
+    kept = layout.value_mask() & (np.random.default_rng(seed).random(layout.table_rows) < 0.5)
+    row_map = RowMap.keeping(layout, kept, hashed)
+    loaded = RowMap.from_arrays(layout, **safetensors.numpy.load(safetensors.numpy.save(row_map.arrays())))
+    assert loaded.layout == row_map.layout
+    np.testing.assert_array_equal(loaded.table_ids(dataset.hashes), row_map.table_ids(dataset.hashes))
+    assert row_map.nbytes(32) == 32 * (2 + kept.sum() + sum(hashed)) + 4 * kept.sum()

@@ -1,1 +1,0 @@
-"""Scoring and shrinking the embedding tables of any PyTorch model."""

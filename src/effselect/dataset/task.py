@@ -1,0 +1,165 @@
+"""What a model is asked to predict: its heads, and each head's loss with that loss's slope and curvature.
+
+The arithmetic takes NumPy arrays and PyTorch tensors alike. Rows are examples, and columns are heads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or a PyTorch tensor. This package does not import PyTorch."""
+
+
+def sigmoid(logits: Array) -> Array:
+    if isinstance(logits, np.ndarray):
+        return 1 / (1 + np.exp(np.minimum(-logits.astype(float), 700)))
+    return logits.sigmoid()
+
+
+@dataclass(frozen=True)
+class Head:
+    """A label of two classes. The model's output is its logit, and the loss is logloss."""
+
+    name: str = "label"
+
+    def expected(self, outputs: Array) -> Array:
+        """The mean target that each output stands for. The loss's slope is this minus the target."""
+        return sigmoid(outputs)
+
+    def output_for(self, mean: float) -> float:
+        """The inverse of `expected`."""
+        return float(np.log(mean / (1 - mean)))
+
+    def curvature(self, expected: Array) -> Array:
+        """The loss's second derivative for the output."""
+        return expected * (1 - expected)
+
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Per row. A target may also be a probability."""
+        return np.logaddexp(0, outputs.astype(float)) - targets * outputs.astype(float)
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """What users are given: here, probabilities."""
+        return self.expected(outputs)
+
+
+@dataclass(frozen=True)
+class NumericHead(Head):
+    """A number, with squared error as its loss.
+
+    Targets and outputs are scaled to look like those of a label with a rate of one half: a standard deviation of 1/2,
+    and a curvature of 1/4. So the learning rates and priors that suit logits suit any number too.
+    """
+
+    mean: float = 0.0
+    deviation: float = 0.5
+    """The standard deviation in the user's units."""
+
+    def expected(self, outputs: Array) -> Array:
+        return outputs / 4
+
+    def output_for(self, mean: float) -> float:
+        return float(4 * mean)
+
+    def curvature(self, expected: Array) -> Array:
+        return expected * 0 + 1 / 4
+
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return 2 * np.square(self.expected(outputs.astype(float)) - targets)
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return self.mean + 2 * self.deviation * self.expected(outputs.astype(float))
+
+    def scaled(self, numbers: Array) -> Array:
+        """Targets, from numbers in the user's units."""
+        return (numbers - self.mean) / (2 * self.deviation)
+
+    def squared_error(self, loss: float) -> float:
+        """A mean loss, or a difference of two, as mean squared error in the user's units."""
+        return 2 * self.deviation**2 * loss
+
+
+@dataclass(frozen=True)
+class Task:
+    heads: tuple[Head, ...]
+
+    def __len__(self) -> int:
+        return len(self.heads)
+
+    def expected(self, outputs: Array) -> Array:
+        return self._by_head(lambda head: head.expected, outputs)
+
+    def curvature(self, expected: Array) -> Array:
+        return self._by_head(lambda head: head.curvature, expected)
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return self._by_head(lambda head: head.predictions, outputs)
+
+    def _by_head(self, function_of: Callable[[Head], Callable[[Array], Array]], columns: Array) -> Array:
+        result = function_of(self.heads[0])(columns)
+        for number, head in enumerate(self.heads[1:], 1):
+            result[:, number] = function_of(head)(columns[:, number])
+        return result
+
+
+ONE_LABEL = Task((Head(),))
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What the model should say about some rows. Each array is `[rows, heads]`."""
+
+    task: Task
+    values: Array
+    weights: Array | None = None
+    """None where all are 1. A missing target has the weight 0."""
+    offsets: Array | None = None
+    """Another model's outputs, to which this model's are added."""
+
+    @classmethod
+    def of(cls, task: Task, labels: np.ndarray, row_weights: np.ndarray | None = None) -> Self:
+        """`labels` has NaN where a target is missing."""
+        values = labels.reshape(len(labels), len(task))
+        weights = None if row_weights is None else np.broadcast_to(row_weights[:, None], values.shape)
+        if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
+            values, weights = np.nan_to_num(values), ~missing * (np.float32(1) if weights is None else weights)
+        return cls(task, values, weights)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def map(self, change: Callable[[Array], Array]) -> Self:
+        """With each array changed, as by taking some rows or moving it to a device."""
+        arrays = (self.values, self.weights, self.offsets)
+        return type(self)(self.task, *(None if array is None else change(array) for array in arrays))
+
+    def take(self, rows: Array | slice) -> Self:
+        return self.map(lambda array: array[rows])
+
+    def of_head(self, number: int) -> Self:
+        return replace(self.map(lambda array: array[:, number : number + 1]), task=Task((self.task.heads[number],)))
+
+    def mean_weight(self) -> float:
+        """Of a row, for the head that misses the fewest targets."""
+        return 1.0 if self.weights is None else float(self.weights.mean(0, dtype=float).max())
+
+    def means(self) -> np.ndarray:
+        """Each head's mean target, such as its click rate."""
+        return np.average(self.values, axis=0, weights=self.weights)
+
+    def expected(self, outputs: Array) -> Array:
+        return self.task.expected(outputs if self.offsets is None else outputs + self.offsets)
+
+    def slopes(self, outputs: Array, scale: float = 1.0) -> Array:
+        """The weighted loss's derivative for each output, times `scale`."""
+        return (self.expected(outputs) - self.values) * self._scaled_weights(scale)
+
+    def curvatures(self, outputs: Array, scale: float = 1.0) -> Array:
+        """The same for the second derivative."""
+        return self.task.curvature(self.expected(outputs)) * self._scaled_weights(scale)
+
+    def _scaled_weights(self, scale: float) -> Array:
+        return scale if self.weights is None else scale * self.weights

@@ -1,0 +1,1 @@
+"""Watching, scoring and replacing the embedding tables of any PyTorch model."""
