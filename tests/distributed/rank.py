@@ -9,9 +9,9 @@ import torch
 
 from effselect import EffselectError, ranks
 from effselect.learners.protocol import baseline_of
-from effselect.reading import sharing
 from effselect.reading.options import DataOptions
 from effselect.reading.read import read, rows_digest
+from effselect.reading.scanning import input_sharding
 from effselect.runs.values import candidate_values
 from effselect.scoring.featis import featis
 from effselect.scoring.methods import score
@@ -65,7 +65,7 @@ def findings(data, options):
 
 
 if __name__ == "__main__":
-    sharing.MIN_DIVIDED_BYTES = 5000
+    input_sharding.MIN_DIVIDED_BYTES = 5000
     IdDropout.apply = lambda *_: None  # each rank draws its own
     with ranks.joined():
         found = {name: findings(*case) for name, case in json.loads(Path(sys.argv[1]).read_text()).items()}

@@ -229,7 +229,7 @@ def test_other_commands_refuse_to_be_launched(data, tmp_path):
 READING = """
 import sys
 from effselect import ranks
-from effselect.reading.events import event_keys, event_times
+from effselect.reading.splits.events import event_keys, event_times
 from effselect.reading.options import DataOptions
 from effselect.reading.read import read
 

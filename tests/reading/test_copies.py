@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from effselect import InputError
-from effselect.reading.events import event_keys
+from effselect.reading.splits.events import event_keys
 
 ROWS = 4000
 

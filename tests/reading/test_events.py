@@ -3,8 +3,8 @@ import polars as pl
 from decoding import read, schema_of
 
 from effselect.reading import read as reading
-from effselect.reading.events import event_keys, event_times
 from effselect.reading.options import DataOptions
+from effselect.reading.splits.events import event_keys, event_times
 
 
 def log(rows=600):

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from effselect import InputError
-from effselect.reading import delimited, limits
-from effselect.reading.delimited import DelimitedFile, TextFormat
-from effselect.reading.texts import Texts, buffer_of
-from effselect.reading.tokenizer import Tokenizer
+from effselect.reading import limits
+from effselect.reading.cells.texts import Texts, buffer_of
+from effselect.reading.formats import delimited
+from effselect.reading.formats.delimited import DelimitedFile, TextFormat
+from effselect.reading.formats.tokenizer import Tokenizer
 
 COLUMNS = table(city=["Zürich", "Oslo", ""], item=[*map(str, range(7))], price=["1.5", "2.25"])
 CLEAN = csv_text(COLUMNS)

@@ -12,7 +12,7 @@ import pytest
 from decoding import content, csv_text, encoder_of, read, table, values_of
 
 from effselect import InputError
-from effselect.reading.chunks import Header
+from effselect.reading.cells.chunks import Header
 from effselect.reading.options import DataOptions
 from effselect.reading.read import read as read_dataset
 from effselect.reading.schema import FieldRule, Schema

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from effselect import InputError
-from effselect.reading.events import event_times
+from effselect.reading.splits.events import event_times
 
 TIMES = [datetime(2024, 1, 25, 9) + timedelta(days=day) for day in np.random.default_rng(0).permutation(20).tolist()]
 

@@ -5,7 +5,7 @@ import pytest
 from decoding import content, csv_text, decoded, encoder_of, labels, read, schema_of, table, values_of
 
 from effselect import InputError
-from effselect.reading.presets import PRESETS
+from effselect.reading.presets.catalog import PRESETS
 
 
 def sizes(dataset):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from effselect import InputError
-from effselect.reading.texts import Texts, buffer_of
-from effselect.reading.tokenizer import Tokenizer
+from effselect.reading.cells.texts import Texts, buffer_of
+from effselect.reading.formats.tokenizer import Tokenizer
 
 
 def titled(titles):

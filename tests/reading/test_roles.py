@@ -7,8 +7,8 @@ from decoding import content, read, schema_of
 
 import effselect
 from effselect import InputError
+from effselect.reading.counting.leaks import field_leaks
 from effselect.reading.generated import ClickGenerator
-from effselect.reading.leaks import field_leaks
 
 ROWS = 6000
 POSITION = np.arange(ROWS)

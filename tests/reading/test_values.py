@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from effselect import InputError
 from effselect.dataset import Split
-from effselect.reading.texts import Texts
-from effselect.reading.value_table import ValueTable, stable_hashes
+from effselect.reading.cells.texts import Texts
+from effselect.reading.cells.value_table import ValueTable, stable_hashes
 
 cells = st.lists(st.text("0.-7 \t\u00a0aé🙂", max_size=20) | st.text(max_size=3), max_size=60)
 
@@ -153,7 +153,7 @@ def test_a_nul_inside_a_value_is_text(file):
 
 
 def test_a_fraction_that_first_appears_late_still_makes_the_column_numeric(monkeypatch):
-    monkeypatch.setattr("effselect.reading.chunks.CHUNK_CELLS", 320)
+    monkeypatch.setattr("effselect.reading.cells.chunks.CHUNK_CELLS", 320)
     dataset = read(pl.DataFrame(table(price=["1", "2"] * 40 + ["2.5"] * 40)))
     assert schema_of(dataset).fields[0].transform == "bins"
 

@@ -67,7 +67,7 @@ def live() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     if not ranks.is_first():  # all else is said by the first rank too
         notes.setLevel(logging.WARNING)
-        notes.addFilter(logging.Filter("effselect.reading.delimited"))
+        notes.addFilter(logging.Filter("effselect.reading.formats.delimited"))
     logger.addHandler(notes)
     try:
         with bars, progress.shown_by(task):

@@ -16,10 +16,10 @@ from effselect.files import save_tensors
 from effselect.forks import require_polars
 from effselect.jobs.config import with_config
 from effselect.jobs.settings import picked, versions
+from effselect.reading.counting.writing import SPLIT_OF_ROWS
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
-from effselect.reading.writing import SPLIT_OF_ROWS
 from effselect.runs.exports.fuxictr import write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
 from effselect.runs.exports.onnx_model import write_onnx

@@ -12,9 +12,9 @@ from effselect.dataset.storage import SPLITS
 from effselect.jobs.config import with_config
 from effselect.reading.building import Builder, Survey
 from effselect.reading.cache import scratch
-from effselect.reading.doubts import Doubt, Suggested, described, suggested_options
 from effselect.reading.options import Data, DataOptions
-from effselect.reading.roles import role_name
+from effselect.reading.roles.declared import role_name
+from effselect.reading.roles.doubts import Doubt, Suggested, described, suggested_options
 from effselect.reading.sources import inputs_by_split, training_sources
 from effselect.system import reading_threads
 

@@ -14,22 +14,22 @@ import numpy as np
 
 from effselect import progress, ranks
 from effselect.errors import InputError, require
-from effselect.reading.chunks import Source
-from effselect.reading.counting import Census, Counted, Tally, build_vocabularies, count_field
-from effselect.reading.doubts import refusal
-from effselect.reading.inference import Inference
-from effselect.reading.leaks import HELD_OUT, row_kinds
+from effselect.reading.cells.chunks import Source
+from effselect.reading.counting.counts import Census, Counted, Tally, build_vocabularies, count_field
+from effselect.reading.counting.leaks import HELD_OUT, row_kinds
+from effselect.reading.counting.writing import write_dataset
 from effselect.reading.options import DataOptions
-from effselect.reading.places import Places
-from effselect.reading.presets import PRESETS
-from effselect.reading.roles import Roles, log_roles
-from effselect.reading.samples import ScannedRows
-from effselect.reading.scan import Scan, ScannedField
+from effselect.reading.presets.catalog import PRESETS
+from effselect.reading.roles.declared import Roles, log_roles
+from effselect.reading.roles.doubts import refusal
+from effselect.reading.roles.inference import Inference
+from effselect.reading.scanning.input_sharding import own_share
+from effselect.reading.scanning.rank_offsets import Places
+from effselect.reading.scanning.samples import ScannedRows
+from effselect.reading.scanning.scan import Scan, ScannedField
 from effselect.reading.schema import Schema
-from effselect.reading.sharing import own_share
 from effselect.reading.sources import Input
-from effselect.reading.splits import TRAIN, assign_splits
-from effselect.reading.writing import write_dataset
+from effselect.reading.splits.assignment import TRAIN, assign_splits
 from effselect.system import reading_threads
 
 logger = logging.getLogger(__name__)

@@ -10,18 +10,18 @@ import polars as pl
 from effselect import progress
 from effselect.dataset import IdLists, Layout, Shard
 from effselect.errors import look_up, require
-from effselect.reading.booleans import spellings_in
-from effselect.reading.chunks import Chunk, Header
-from effselect.reading.delimited import TextFormat
+from effselect.reading.cells.booleans import spellings_in
+from effselect.reading.cells.chunks import Chunk, Header
+from effselect.reading.cells.targets import Targets
+from effselect.reading.cells.texts import Texts
+from effselect.reading.cells.transforms import Transform
+from effselect.reading.cells.value_table import ValueTable
+from effselect.reading.formats.delimited import TextFormat
 from effselect.reading.options import Data, DataOptions
-from effselect.reading.presets import PRESETS
-from effselect.reading.roles import list_separators
+from effselect.reading.presets.catalog import PRESETS
+from effselect.reading.roles.declared import list_separators
 from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.sources import all_chunks, expand, files_behind, open_source
-from effselect.reading.targets import Targets
-from effselect.reading.texts import Texts
-from effselect.reading.transforms import Transform
-from effselect.reading.value_table import ValueTable
 
 __all__ = ["Encoder", "Schema"]
 

@@ -17,16 +17,16 @@ from effselect.dataset.storage import open_dataset
 from effselect.errors import require
 from effselect.reading.building import Builder
 from effselect.reading.cache import Entry, Lease, folder_digests, scratch
-from effselect.reading.data_files import DataFile
-from effselect.reading.delta import DeltaTable
+from effselect.reading.counting.writing import ROWS_DIGEST
 from effselect.reading.digests import file_digests
-from effselect.reading.formats import data_suffix
+from effselect.reading.formats.data_files import DataFile
+from effselect.reading.formats.delta import DeltaTable
+from effselect.reading.formats.suffixes import data_suffix
 from effselect.reading.options import Data, DataOptions
-from effselect.reading.presets import PRESETS
-from effselect.reading.roles import log_roles
+from effselect.reading.presets.catalog import PRESETS
+from effselect.reading.roles.declared import log_roles
 from effselect.reading.schema import Schema
 from effselect.reading.sources import Input, files_behind, inputs_by_split, training_sources
-from effselect.reading.writing import ROWS_DIGEST
 
 logger = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ def _settings(options: DataOptions) -> dict[str, object]:
 def _reader_version() -> list[str]:
     """The code behind an entry, which can change without a new version number in a checkout."""
     package = Path(__file__).parents[1]
-    code = sorted([*package.glob("reading/*.py"), *package.glob("dataset/*.py")])
+    code = sorted([*package.glob("reading/**/*.py"), *package.glob("dataset/*.py")])
     return [*file_digests(code), *map(_version, ("numpy", "polars", "clevercsv"))]
 
 

@@ -9,17 +9,17 @@ from typing import Any
 from effselect import progress
 from effselect.errors import require
 from effselect.files import expanded
-from effselect.reading.chunks import Chunk, Source, read_ahead
-from effselect.reading.data_files import DataFile, Partitioned, with_varying_keys_listed
-from effselect.reading.delimited import TextFormat
-from effselect.reading.dict_rows import DictRows
-from effselect.reading.folders import FileFinder, empty_parts, glob_matches
-from effselect.reading.formats import JsonLinesTable, file_source, format_of
+from effselect.reading.cells.chunks import Chunk, Source, read_ahead
+from effselect.reading.formats.data_files import DataFile, Partitioned, with_varying_keys_listed
+from effselect.reading.formats.delimited import TextFormat
+from effselect.reading.formats.dict_rows import DictRows
+from effselect.reading.formats.folders import FileFinder, empty_parts, glob_matches
+from effselect.reading.formats.suffixes import JsonLinesTable, file_source, format_of
+from effselect.reading.formats.tables import table_source
+from effselect.reading.formats.vectors import WithoutVectors
 from effselect.reading.options import Data, DataOptions, as_sources
-from effselect.reading.preset_folders import files_of_split
-from effselect.reading.presets import PRESETS, Preset
-from effselect.reading.tables import table_source
-from effselect.reading.vectors import WithoutVectors
+from effselect.reading.presets.catalog import PRESETS, Preset
+from effselect.reading.presets.split_files import files_of_split
 
 Input = Any
 """A `DataFile`, a table, or a tuple of dicts. Each is valid as `Data` again."""

@@ -9,9 +9,9 @@ import polars as pl
 
 from effselect.dataset import Dataset
 from effselect.dataset.metrics import Outcomes
-from effselect.reading.events import event_times
-from effselect.reading.leaks import field_leaks
+from effselect.reading.counting.leaks import field_leaks
 from effselect.reading.schema import FieldRule, Schema
+from effselect.reading.splits.events import event_times
 from effselect.refresh.ledger import KEYS
 from effselect.runs.record import Record
 from effselect.runs.run import Run

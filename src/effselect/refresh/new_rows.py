@@ -12,9 +12,9 @@ from effselect import ranks
 from effselect.dataset import Dataset, Split
 from effselect.dataset.storage import SPLITS
 from effselect.errors import require
-from effselect.reading.events import event_keys, event_times
-from effselect.reading.splits import SHARE
-from effselect.reading.writing import SPLIT_OF_ROWS
+from effselect.reading.counting.writing import SPLIT_OF_ROWS
+from effselect.reading.splits.assignment import SHARE
+from effselect.reading.splits.events import event_keys, event_times
 from effselect.refresh.learned_rows import LearnedRows
 from effselect.runs.summary import left_out_text
 

@@ -13,7 +13,7 @@ from statistics import median, pstdev
 import numpy as np
 
 from effselect.dataset.metrics import Outcomes
-from effselect.reading.leaks import LEAK_AUC
+from effselect.reading.counting.leaks import LEAK_AUC
 from effselect.reading.schema import FieldRule, Schema
 from effselect.refresh.history import Day, FieldFigures
 

@@ -12,7 +12,7 @@ from effselect.dataset import Batch, Layout, Shard
 from effselect.errors import look_up, require
 from effselect.forks import call_with_polars
 from effselect.reading.encoder import Encoder
-from effselect.reading.formats import format_of
+from effselect.reading.formats.suffixes import format_of
 from effselect.reading.options import Data, as_sources
 from effselect.reading.schema import Schema
 from effselect.runs.record import VOCABULARY, checksum

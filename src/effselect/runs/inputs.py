@@ -12,7 +12,7 @@ import xxhash
 from effselect.errors import InputError
 from effselect.files import expanded
 from effselect.reading.options import as_sources
-from effselect.reading.presets import PRESETS
+from effselect.reading.presets.catalog import PRESETS
 from effselect.reading.sources import expand, files_behind
 from effselect.runs.record import CONFIG, INPUTS
 from effselect.runs.snapshot import Snapshot

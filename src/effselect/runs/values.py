@@ -7,7 +7,7 @@ import polars as pl
 
 from effselect.dataset import Dataset, Layout, RowMap
 from effselect.errors import require, suggest
-from effselect.reading.texts import Texts
+from effselect.reading.cells.texts import Texts
 
 
 def candidate_values(dataset: Dataset) -> pl.DataFrame:

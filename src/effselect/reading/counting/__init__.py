@@ -1,0 +1,1 @@
+"""Vocabularies from the training rows, and the encoded dataset that follows."""

@@ -1,0 +1,164 @@
+"""What the training rows say about each value, and the vocabulary that follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from effselect import ranks
+from effselect.kernels import kernel
+from effselect.reading.cells.texts import Texts
+from effselect.reading.cells.value_table import ValueTable, stable_hashes
+from effselect.reading.counting.leaks import HELD_OUT, Leak, leak_of, list_leak
+from effselect.reading.scanning.scan import ScannedField
+from effselect.reading.scanning.spool import Spool
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One field's training rows on one rank, per provisional value."""
+
+    by_kind: np.ndarray
+    weighted: np.ndarray | None
+    list_leak: Leak | None
+    """For lists, measured on this rank's first rows."""
+
+    @cached_property
+    def occurrences(self) -> np.ndarray:
+        return sum(self.by_kind.T, np.zeros(len(self.by_kind), np.int64))
+
+
+class LabelRelation(NamedTuple):
+    """How one field relates to the label. It is set in the rows that do not hold its commonest value."""
+
+    leak: Leak
+    set_share: float
+    set_rate: float
+    """The click rate of those rows."""
+    least_odds_ratio: float
+    """Of a click in those rows against the others, less two standard errors."""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The same on all ranks. The arrays per id begin with the OOV id."""
+
+    values: pl.Series
+    occurrences: np.ndarray
+    counts: np.ndarray
+    hashes: np.ndarray
+    relations: list[LabelRelation]
+    """One for each of its fields."""
+    digest: int
+    """Of every value met, in any order."""
+
+
+class Counted(NamedTuple):
+    vocabulary: Vocabulary
+    stored: np.ndarray
+    """Per provisional value of this rank, its row or `~hash`."""
+
+
+class Census(NamedTuple):
+    """One rank's values of a vocabulary, and the tally of each field that shares it."""
+
+    texts: Texts
+    tallies: list[Tally]
+
+
+def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -> Tally:
+    tally = np.zeros((len(field.table), HELD_OUT), np.uint32)
+    weighted = None if weights is None else np.zeros(len(tally))
+    for rows, codes, lengths in field.blocks():
+        _tally(codes, kinds[rows] if lengths is None else kinds[rows].repeat(lengths), tally)
+        if weights is not None and weighted is not None:
+            own = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
+            np.add.at(weighted, codes, own if lengths is None else own.repeat(lengths))
+    if not (field.rule.multi_valued and len(kinds)):
+        return Tally(tally, weighted, None)
+    rows, codes, lengths = next(field.blocks())
+    assert lengths is not None
+    return Tally(tally, weighted, list_leak(tally, codes, lengths, kinds[rows]))
+
+
+def build_vocabularies(censuses: Sequence[Census], min_count: int) -> list[Counted]:
+    """Up to one per rank. Rank r merges all counts of the r-th, and tells each rank what became of its values."""
+    nothing = [None] * ranks.count()
+    received = [census for census in ranks.traded([*censuses, *nothing][: ranks.count()]) if census]
+    replies: Sequence[Counted | None] = nothing
+    if received:
+        census, numbers = _merged(received)
+        vocabulary, stored = _vocabulary(census, min_count)
+        replies = [Counted(vocabulary, stored[own]) for own in numbers]
+    return [counted for counted in ranks.traded(replies) if counted]
+
+
+def _merged(censuses: Sequence[Census]) -> tuple[Census, Sequence[np.ndarray | slice]]:
+    """Also where each one's values now lie."""
+    if len(censuses) == 1:
+        return censuses[0], [slice(None)]
+    table = ValueTable()
+    numbers = [table.add(census.texts) for census in censuses]
+
+    def added(arrays: Sequence[Any]) -> np.ndarray:
+        total = np.zeros((len(table), *arrays[0].shape[1:]), arrays[0].dtype)
+        for places, own in zip(numbers, arrays, strict=True):
+            total[places] += own
+        return total
+
+    tallies = [
+        Tally(
+            added([own.by_kind for own in by_rank]),
+            None if by_rank[0].weighted is None else added([own.weighted for own in by_rank]),
+            max(by_rank, key=lambda own: own.by_kind.sum()).list_leak,
+        )
+        for by_rank in zip(*(census.tallies for census in censuses), strict=True)
+    ]
+    return Census(table.texts, tallies), numbers
+
+
+def _vocabulary(census: Census, min_count: int) -> Counted:
+    texts, tallies = census
+    occurrences = np.sum([own.occurrences for own in tallies], axis=0)
+    counts = np.sum([own.occurrences if own.weighted is None else own.weighted for own in tallies], axis=0, dtype=float)
+    frequent = occurrences >= min_count
+    codes = np.flatnonzero(frequent)
+    candidates = pl.DataFrame({"code": codes, "seen": -occurrences[codes], "value": texts.take(codes).to_series()})
+    candidates = candidates.sort("seen", "value")
+    codes, hashes = candidates["code"].to_numpy(), stable_hashes(texts)
+    stored = ~hashes
+    stored[codes] = np.arange(1, len(codes) + 1)
+    # Sorted first, so that the sum does not depend on the order in which values were met.
+    rare = np.sort(counts[~frequent & (occurrences > 0)]).sum()
+    vocabulary = Vocabulary(
+        candidates["value"],
+        np.append(occurrences[~frequent].sum(), occurrences[codes]),
+        np.append(rare, counts[codes]),
+        np.append(np.int32(0), hashes[codes]),
+        list(map(_relation, tallies)),
+        int(hashes.sum(dtype=np.int64)),
+    )
+    return Counted(vocabulary, stored)
+
+
+def _relation(tally: Tally) -> LabelRelation:
+    totals = np.array([column.sum() for column in tally.by_kind.T], float).reshape(2, 2).sum(axis=0)
+    usual = tally.by_kind[tally.occurrences.argmax()].reshape(2, 2).sum(axis=0)
+    cells = np.array([totals - usual, usual]) + 0.5  # Haldane's correction, for cells without a row
+    log_odds = np.log(cells[:, 1] / cells[:, 0])
+    return LabelRelation(
+        tally.list_leak or leak_of(tally.by_kind),
+        1 - usual.sum() / totals.sum(),
+        cells[0, 1] / cells[0].sum(),
+        np.exp(log_odds[0] - log_odds[1] - 2 * np.sqrt((1 / cells).sum())),
+    )
+
+
+@kernel(_nrt=False)
+def _tally(codes: np.ndarray, kinds: np.ndarray, tally: np.ndarray) -> None:
+    for i in range(len(codes)):
+        # Held-out rows add 0, as a branch on a random split would often be mispredicted.
+        tally[np.uint32(codes[i]), np.uint8(kinds[i] % HELD_OUT)] += kinds[i] < HELD_OUT

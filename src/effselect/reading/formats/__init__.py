@@ -1,0 +1,1 @@
+"""Each kind of file and table, as named columns of text."""

@@ -1,0 +1,1 @@
+"""What each column is: label, time, weight, field or ignored."""

@@ -1,0 +1,1 @@
+"""Which rows train, validate and test, with copies of a row kept together."""
