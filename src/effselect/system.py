@@ -16,7 +16,6 @@ COLLECTED_AFTER_OBJECTS = 100_000
 _LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
 _library_at = cache(ctypes.CDLL)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def reading_threads() -> int:
@@ -28,10 +27,6 @@ def tune_process() -> None:
     # Imports make many lasting objects, and the arrays that matter are freed by their counts.
     gc.set_threshold(COLLECTED_AFTER_OBJECTS)
     atexit.register(gc.freeze)
-    # With one heap that keeps its pages, threads reuse each other's arrays and spare the system's page faults.
-    if set_option := getattr(_LIBRARY, "mallopt", None):
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 1 << 24), (_M_TRIM_THRESHOLD, 1 << 28)):
-            set_option(option, value)
 
 
 def schedule_as_batch() -> None:

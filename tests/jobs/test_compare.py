@@ -82,7 +82,9 @@ def test_t_quantiles(freedom):
 
 def test_common_work_is_done_once(monkeypatch, trainings):
     calls, entry = [], methods.METHODS["random"]
-    monkeypatch.setitem(methods.METHODS, "random", methods.MethodEntry(lambda *args: calls.append(1) or entry.score(*args)))
+    monkeypatch.setitem(
+        methods.METHODS, "random", methods.MethodEntry(lambda *args: calls.append(1) or entry.score(*args))
+    )
     grid = {"methods": ["random", "effselect", "effselect-zero"], "keep": ["5%", "100%"], "models": ["dcn", "masknet"]}
     effselect.compare(ROWS, seeds=1, **QUICK, **grid)
     assert len(calls) == 1
