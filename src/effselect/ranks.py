@@ -60,7 +60,7 @@ def joined() -> Iterator[None]:
     if not is_launched():
         yield
         return
-    # With every core in use, gloo's small exchanges otherwise take three times as long.
+    # With every core in use, gloo's threads otherwise interrupt the training's, and a step takes a fifth longer.
     schedule_as_batch()
     with _exchanging() as distributed:
         store, rank, size = next(distributed.rendezvous("env://", timeout=PATIENCE))
@@ -133,7 +133,7 @@ def _group_for(tensor: "Tensor") -> "ProcessGroup | None":
 
 
 def summed(array: "np.ndarray") -> "np.ndarray":
-    """The sum of every rank's array."""
+    """The sum of every rank's array: an all-reduce."""
     if _count == 1:
         return array
     import torch
@@ -173,8 +173,8 @@ def from_first(tensor: "Tensor") -> None:
 
 def require_same(facts: Mapping[str, Any]) -> None:
     first, *others = gathered(facts)
-    for rank, own in enumerate(others, 1):
-        differing = [name for name in {**first, **own} if first.get(name) != own.get(name)]
+    for rank, of_rank in enumerate(others, 1):
+        differing = [name for name in {**first, **of_rank} if first.get(name) != of_rank.get(name)]
         require(
             not differing,
             f"Rank {rank} differs from rank 0 in {', '.join(differing)}. "

@@ -78,8 +78,8 @@ class Batch:
         """A multi-valued field's ids, with the row of each and its share of that row's list."""
         assert self.cells is not None
         assert self.shares is not None
-        own = self.cells % self.fields == field
-        return self.ids[own], (self.cells[own] // self.fields).astype(np.int32), self.shares[own]
+        in_field = self.cells % self.fields == field
+        return self.ids[in_field], (self.cells[in_field] // self.fields).astype(np.int32), self.shares[in_field]
 
     def per_occurrence(self, per_row: np.ndarray) -> np.ndarray:
         """Repeat one number per row for each id in that row."""
@@ -118,8 +118,8 @@ class Split:
         """This split's rows followed by those of another with the same layout."""
         selected = None
         if self.selected is not None or other.selected is not None:
-            own, others = (split._stored_rows(np.arange(len(split))) for split in (self, other))
-            selected = np.concatenate([own, others + self._shard_ends[-1]])
+            these, others = (split._stored_rows(np.arange(len(split))) for split in (self, other))
+            selected = np.concatenate([these, others + self._shard_ends[-1]])
         return replace(self, shards=self.shards + other.shards, selected=selected)
 
     @cached_property
@@ -292,12 +292,12 @@ def _merged(parts: Sequence[Batch], rows: np.ndarray, layout: Layout) -> Batch:
     places = [rows.searchsorted(part.rows) for part in parts]
     singles = np.empty((len(rows), count), np.int32)
     lists = []
-    for part, own in zip(parts, places, strict=True):
-        singles[own] = part.single_ids(count)
+    for part, positions in zip(parts, places, strict=True):
+        singles[positions] = part.single_ids(count)
         if part.cells is not None and part.shares is not None:
             listed = slice(len(part) * count, None)
             row, field = np.divmod(part.cells[listed], fields)
-            lists.append((part.ids[listed], own[row] * fields + field, part.shares[listed]))
+            lists.append((part.ids[listed], positions[row] * fields + field, part.shares[listed]))
     return _batch(rows, layout, singles, lists)
 
 

@@ -46,11 +46,11 @@ class Retrained:
 
 def retrain(dataset: Dataset, kept: Sequence[Ranked], trainer: Trainer, options: InteractionOptions) -> Retrained:
     """From a new start. `kept` has an entry for each order from 2."""
-    weights = [own.weights / max(np.abs(own.weights).max(initial=0), 1e-300) for own in kept]
+    weights = [order.weights / max(np.abs(order.weights).max(initial=0), 1e-300) for order in kept]
     model = InteractionModel(
         dim=trainer.model.dim,
-        sets=[members for own in kept for members in own.sets.tolist()],
-        weights=[weight for own in weights for weight in own.tolist()],
+        sets=[members for order in kept for members in order.sets.tolist()],
+        weights=[weight for order in weights for weight in order.tolist()],
         bias=base_logit(dataset),
         linear=options.count(1) != 0,
         output=options.output,
@@ -77,7 +77,9 @@ def choose(
     trials = {}
 
     def tried(counts: Sequence[int]) -> Retrained:
-        result = retrain(dataset, [own.take(slice(n)) for own, n in zip(ranked, counts, strict=True)], trainer, options)
+        result = retrain(
+            dataset, [order.take(slice(n)) for order, n in zip(ranked, counts, strict=True)], trainer, options
+        )
         trials[result.counts] = check = result.trained.history.best
         logger.info("With %s interactions, the validation AUC is %.4f.", " + ".join(map(str, result.counts)), check.auc)
         return result

@@ -30,7 +30,9 @@ class KeptTerms(nn.Module):
         self.sums = model.output != "mlp"
         self.field_weights = nn.Parameter(torch.full((fields,), float(model.linear)), requires_grad=model.linear)
         sizes = dict.fromkeys(map(len, model.sets))
-        self.orders = nn.ModuleList(_Order([own for own in model.sets if len(own) == size]) for size in sizes)
+        self.orders = nn.ModuleList(
+            _Order([members for members in model.sets if len(members) == size]) for size in sizes
+        )
         self.weights = nn.Parameter(torch.tensor(model.weights))
         self.bias = nn.Parameter(torch.tensor(model.bias))
         has_mlp = model.sets and model.output != "linear"
@@ -45,8 +47,8 @@ class KeptTerms(nn.Module):
         crossed = [products(by_field, order.get_buffer("sets")) for order in self.orders]
         if self.sums:
             with torch.autocast(vectors.device.type, enabled=False):
-                for own, span in zip(crossed, pairwise(accumulate(map(len, crossed), initial=0)), strict=True):
-                    logits = logits + (self.weights[slice(*span)] @ own.flatten(1)).view(-1, own.shape[2]).sum(1)
+                for terms, span in zip(crossed, pairwise(accumulate(map(len, crossed), initial=0)), strict=True):
+                    logits = logits + (self.weights[slice(*span)] @ terms.flatten(1)).view(-1, terms.shape[2]).sum(1)
         if self.deep is not None:
             logits = logits + self.deep((torch.cat(crossed) * self.weights[:, None, None]).transpose(0, 1).flatten(1))
         return logits

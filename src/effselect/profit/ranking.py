@@ -54,9 +54,9 @@ def promising(lower: Ranked, fields: int, count: int) -> list[tuple[int, ...]]:
     floor = float(np.median(lower.scores)) + 1e-12
     scores = dict(zip(map(tuple, lower.sets.tolist()), lower.scores.tolist(), strict=True))
     subsets = {
-        members: [scores.get(subset, 0) + floor for subset in combinations(members, len(own))]
-        for own in islice(scores, GROWN_SETS)
-        for members in (tuple(sorted((*own, field))) for field in range(fields) if field not in own)
+        members: [scores.get(subset, 0) + floor for subset in combinations(members, len(smaller))]
+        for smaller in islice(scores, GROWN_SETS)
+        for members in (tuple(sorted((*smaller, field))) for field in range(fields) if field not in smaller)
     }
     by_worst = heapq.nlargest(count, subsets, key=lambda members: min(subsets[members]))
     by_product = heapq.nlargest(count, subsets, key=lambda members: math.prod(subsets[members]))

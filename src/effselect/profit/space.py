@@ -66,8 +66,8 @@ class LowRankSpace(nn.Module):
         return vectors.split(self._widths, -1)
 
     def terms(self, vectors: Tensor) -> list[Tensor]:
-        own = self.by_order(vectors)
-        return [weighted_sum(own[n], self.factors[n], n + 1) for n in range(self.active)]
+        embeddings = self.by_order(vectors)
+        return [weighted_sum(embeddings[n], self.factors[n], n + 1) for n in range(self.active)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,12 @@ from effselect.scoring.protocol import Scores
 from effselect.scoring.regression import Regression
 from effselect.training.trainer import Trainer
 
+# The share of a Newton step that each pass takes. The first are cautious, as correlated fields overshoot together.
 FIT_DAMPINGS = (0.5, 0.5, 0.5, 0.9, 0.9, 0.9, 0.9, 0.9)
 REFIT_DAMPINGS = (0.9, 0.9)
+# The share of the values kept after each round. Beyond the last, refitting hardly changes the order.
 ROUND_SHARES = (0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08)
+# Of the gain that a value's vocabulary and count lead one to expect. More lets frequent noise crowd out real effects.
 EXPECTED_GAIN_WEIGHT = 0.03
 # With few values kept, each carries the effects of its dropped neighbours, so the prior is widened.
 LOOSENING = 2

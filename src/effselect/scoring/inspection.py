@@ -23,18 +23,25 @@ def embedding_map(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -
         warmed_up(dataset, trainer, options).model.table[:, : trainer.model.dim].cpu().numpy(),
     )
     largest = [
-        own for own in np.argsort(np.negative(layout.values), kind="stable")[:MAPPED_FIELDS] if layout.values[own]
+        vocabulary
+        for vocabulary in np.argsort(np.negative(layout.values), kind="stable")[:MAPPED_FIELDS]
+        if layout.values[vocabulary]
     ]
     # A vocabulary's values are in the order of their counts.
-    groups = [table[layout.starts[own] + 1 :][: min(layout.values[own], MAPPED_VALUES)] for own in largest]
+    groups = [
+        table[layout.starts[vocabulary] + 1 :][: min(layout.values[vocabulary], MAPPED_VALUES)]
+        for vocabulary in largest
+    ]
     vectors = np.concatenate(groups)
     points = np.zeros((len(vectors), 2))
     if len(vectors) > 1:
         tsne = TSNE(perplexity=min(30, len(vectors) / 3), init="random", random_state=trainer.seed)
         points = tsne.fit_transform(vectors).astype(float)
     return [
-        {"field": layout.vocabularies[own], "points": placed.round(2).tolist()}
-        for own, placed in zip(largest, np.split(points, np.cumsum([len(group) for group in groups])), strict=False)
+        {"field": layout.vocabularies[vocabulary], "points": placed.round(2).tolist()}
+        for vocabulary, placed in zip(
+            largest, np.split(points, np.cumsum([len(group) for group in groups])), strict=False
+        )
     ]
 
 
@@ -43,7 +50,7 @@ def warmup_samples(dataset: Dataset, trainer: Trainer) -> list[dict[str, Any]]:
     layout, batch_size, samples = dataset.layout, trainer.options.batch_size_for(len(dataset.train)), {}
 
     def distributions(occurrences: np.ndarray) -> np.ndarray:
-        return np.concatenate([own.cumsum() / own.sum() for own in np.split(occurrences, layout.starts[1:])])
+        return np.concatenate([counts.cumsum() / counts.sum() for counts in np.split(occurrences, layout.starts[1:])])
 
     for batches in ("mfcs", "random"):
         for share in SHARES:

@@ -86,9 +86,9 @@ def _add(
 ) -> None:
     """An element of a list moves the logit by its share of a weight; `changes` include that already."""
     for i in range(len(ids)):
-        own = np.uint32(ids[i])
-        sums[own, 0] += residuals[i] * shares[i]
-        sums[own, 1] += curvatures[i] * shares[i] ** 2
-        sums[own, 2] += residuals[i] * changes[i]
-        sums[own, 3] += curvatures[i] * changes[i] * shares[i]
-        sums[own, 4] += curvatures[i] * changes[i] ** 2
+        value = np.uint32(ids[i])
+        sums[value, 0] += residuals[i] * shares[i]
+        sums[value, 1] += curvatures[i] * shares[i] ** 2
+        sums[value, 2] += residuals[i] * changes[i]
+        sums[value, 3] += curvatures[i] * changes[i] * shares[i]
+        sums[value, 4] += curvatures[i] * changes[i] ** 2

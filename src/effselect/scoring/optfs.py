@@ -49,7 +49,9 @@ def optfs(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores
         penalty=lambda context: price * gate.shares(context).sum(), selector_rate=RATE * options.selector_pace
     )
     trainer.fit_for(REWOUND_EPOCHS, dataset, f"start of {options}", model, hooks)
-    start = {name: own.cpu().clone() for name, own in model.state_dict().items() if not name.startswith("selector.")}
+    start = {
+        name: weights.cpu().clone() for name, weights in model.state_dict().items() if not name.startswith("selector.")
+    }
     start["table"] *= OPEN_GATE
     gate.earlier_epochs = REWOUND_EPOCHS
     trainer.fit_for(epochs - REWOUND_EPOCHS, dataset, f"selector of {options}", model, hooks)

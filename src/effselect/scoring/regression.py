@@ -80,22 +80,22 @@ class Regression:
 
         # Entry 0 stands for OOV and every dropped value together.
         old, kept = self.weights[ids], self.kept[ids]
-        own = np.flatnonzero(kept)
+        with_row = np.flatnonzero(kept)
         stiffness = (curvatures + margins) * len(fields)
         pull, stiffness = (
-            np.append(each.sum(where=~kept), each[own]) for each in (slopes + stiffness * old, stiffness)
+            np.append(each.sum(where=~kept), each[with_row]) for each in (slopes + stiffness * old, stiffness)
         )
         posterior = 1 / (stiffness + 1 / self.variances[vocabulary])
         evidence = (stiffness * posterior).sum()
         # The intercept moves in the same step, since it and the vocabulary's mean weight can stand in for each other.
         shift = np.clip((pull * posterior).sum() / max(evidence, 1e-12), -MAX_STEP, MAX_STEP)
-        current = np.append(old[0], old[own])
+        current = np.append(old[0], old[with_row])
         moved = current + np.clip(damping * ((pull - stiffness * shift) * posterior - current), -MAX_STEP, MAX_STEP)
         if self._learns_variances:
             self.variances[vocabulary] = learned_variance(np.square(moved).sum(), evidence)
 
         new = np.full(len(old), moved[0])
-        new[own] = moved[1:]
+        new[with_row] = moved[1:]
         self._factors[ids] = np.exp(new - old + damping * shift)
         self.weights[ids] = new
         self.intercept += damping * shift * len(fields)

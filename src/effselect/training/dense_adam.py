@@ -15,7 +15,9 @@ class DenseAdam:
     def __init__(self, rates: Mapping[Tensor, float]) -> None:
         """`rates` has each weight's learning rate."""
         self.weights, self._rates = list(rates), list(rates.values())
-        self._states = [(torch.zeros_like(own), torch.zeros_like(own), own.new_zeros(())) for own in self.weights]
+        self._states = [
+            (torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())) for weight in self.weights
+        ]
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -24,7 +26,7 @@ class DenseAdam:
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
         for rate in set(self._rates):
-            places = [place for place, own in enumerate(self._rates) if own == rate]
+            places = [place for place, its_rate in enumerate(self._rates) if its_rate == rate]
             first, second, steps = map(list, zip(*(self._states[place] for place in places), strict=True))
             adam(
                 [self.weights[place] for place in places],

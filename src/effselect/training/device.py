@@ -11,7 +11,7 @@ from effselect import ranks
 from effselect.errors import InputError, look_up, require
 from effselect.training.workers import Workers, cpu_workers
 
-# A processor is fastest when a pass's activations stay in its caches.
+# A processor is fastest when a micro-batch's activations stay in its caches.
 CPU_MICRO_BATCH_ROWS = {"bf16": 2560, "fp32": 1280}
 GPU_MICRO_BATCH_ROWS = 65_536
 

@@ -78,8 +78,8 @@ class BufferedFeed(GatheringFeed):
             del self._ids
 
     def examples(self, rows: np.ndarray, random: np.random.Generator) -> Examples:
-        own = slice(rows[0], rows[-1] + 1)
-        return self._examples(Batch(self._rows[own], self._ids.shape[1], self._ids[own].reshape(-1)), random)
+        span = slice(rows[0], rows[-1] + 1)
+        return self._examples(Batch(self._rows[span], self._ids.shape[1], self._ids[span].reshape(-1)), random)
 
 
 class ResidentFeed:

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+# Training stops once this many validations in a row gain less than `MIN_GAIN`, in AUC minus loss.
 PATIENCE_CHECKS = 2
 MIN_GAIN = 2e-4
 # A model can sit on a plateau before it finds an interaction; longer where there is nothing else to find.
 MIN_STEPS = 300
 MIN_STEPS_WITHOUT_SIGNAL = 2000
+# A model has found something once its loss lies this far below that of a constant.
 SIGNAL_SHARE = 0.002
 
 

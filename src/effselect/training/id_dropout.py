@@ -13,6 +13,7 @@ from effselect.dataset import Dataset
 from effselect.kernels import kernel
 from effselect.models.tensors import on_device
 
+# Even frequent values are sometimes dropped, so that every OOV row is trained.
 MIN_PROBABILITY = 0.01
 _LEVELS = 2**16
 

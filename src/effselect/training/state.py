@@ -32,7 +32,9 @@ class TrainingState:
         rates: dict[Tensor, float] = dict.fromkeys(model.parameters(), rate)
         if model.selector and hooks.selector_rate:
             rates |= dict.fromkeys(model.selector.parameters(), hooks.selector_rate)
-        self.optimiser = DenseAdam({own: rates[own] for own in rates if own.requires_grad and own not in validated})
+        self.optimiser = DenseAdam(
+            {weight: rates[weight] for weight in rates if weight.requires_grad and weight not in validated}
+        )
         self.validation_optimiser = DenseAdam(validated)
         self.history = History()
         self.epoch = self.step = self.snapshots = 0

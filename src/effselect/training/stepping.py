@@ -45,7 +45,9 @@ class Stepper:
         self._batch_size = min(options.batch_size_for(rows), rows)
         self._learning_rate = options.learning_rate_for(rows) * pace
         self.steps_per_epoch = options.steps_per_epoch(rows)
-        row_work = sum(own.numel() for own in model.backbone.parameters()) + WORK_PER_CELL * len(dataset.layout.fields)
+        row_work = sum(weight.numel() for weight in model.backbone.parameters()) + WORK_PER_CELL * len(
+            dataset.layout.fields
+        )
         self._min_micro_batch_rows = min(max(MIN_MICRO_BATCH_WORK // row_work, 1), device.micro_batch_rows // 2)
         self.state = TrainingState(
             model,
@@ -88,7 +90,10 @@ class Stepper:
         for_weights, for_rows = total(parts, weights, state.table_optimiser)
         if self._hooks.penalty:
             more = torch.autograd.grad(self._hooks.penalty(context), weights, allow_unused=True)
-            for_weights = [own if extra is None else own + extra for own, extra in zip(for_weights, more, strict=True)]
+            for_weights = [
+                gradient if extra is None else gradient + extra
+                for gradient, extra in zip(for_weights, more, strict=True)
+            ]
         state.step += 1
         table_rate = self._learning_rate * self._profile.table_rate_multiple
         state.table_optimiser.step(for_rows, table_rate, state.step, self.workers)
@@ -114,6 +119,8 @@ class Stepper:
                 outputs = model.raw_outputs(vectors, batch, its_context)
             slopes = targets.slopes(outputs.detach(), scale)
             found = weighted_gradients(outputs, slopes, [*weights, *[vectors] * is_training])
-            return Gradients(found[: len(weights)], [RowGradients(batch.ids, own) for own in found[len(weights) :]])
+            return Gradients(
+                found[: len(weights)], [RowGradients(batch.ids, for_rows) for for_rows in found[len(weights) :]]
+            )
 
         return workers.run(gradients, range(count))

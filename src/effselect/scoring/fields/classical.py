@@ -108,13 +108,13 @@ def held_out_rates(dataset: Dataset, seed: int) -> Sample:
     folds, all_clicks = batch.per_occurrence(random.integers(FOLDS, size=len(rows))), click_counts(train)
     prior, rates = np.average(train.labels, weights=train.weights), np.empty(len(batch.ids))
     prior_weight = PRIOR_ROWS * train.row_weights().mean()
-    for own in (folds == fold for fold in range(FOLDS)):
-        ids = batch.ids[own]
+    for in_fold in (folds == fold for fold in range(FOLDS)):
+        ids = batch.ids[in_fold]
         clicks, counts = (
-            whole[ids] - np.bincount(ids, batch.per_occurrence(each)[own])[ids]
+            whole[ids] - np.bincount(ids, batch.per_occurrence(each)[in_fold])[ids]
             for whole, each in ((all_clicks, weights * labels), (dataset.counts, weights))
         )
-        rates[own] = (clicks + prior_weight * prior) / (counts + prior_weight)
+        rates[in_fold] = (clicks + prior_weight * prior) / (counts + prior_weight)
     cells = rates if batch.cells is None or batch.shares is None else np.bincount(batch.cells, rates * batch.shares)
     return Sample(cells.reshape(len(rows), fields).astype(np.float32), labels, weights / weights.mean())
 

@@ -37,8 +37,8 @@ def pfi(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
 
     found = np.zeros((1 + fields, len(valid)), np.float32)
     with device.workers() as workers, progress.task("Shuffling each field", len(batches)) as advance:
-        for (batch, _), own in zip(batches, workers.map(logits, batches), strict=True):
-            found[:, batch.rows] = own
+        for (batch, _), outputs in zip(batches, workers.map(logits, batches), strict=True):
+            found[:, batch.rows] = outputs
             advance(1)
-    whole, *shuffled = (Outcomes(own, valid.labels, valid.weights).auc() for own in ranks.summed(found))
+    whole, *shuffled = (Outcomes(outputs, valid.labels, valid.weights).auc() for outputs in ranks.summed(found))
     return Scores.of_fields(dataset.layout, whole - np.array(shuffled), "importance")
