@@ -1,5 +1,6 @@
 import numpy as np
 import polars as pl
+import pytest
 from decoding import read, schema_of
 
 from effselect.reading import read as reading
@@ -44,3 +45,34 @@ def test_times_follow_the_rows_of_each_split():
     times = event_times(read(log(), time="when"))
     assert np.concatenate([times["train"], times["valid"], times["test"]]).tolist() == list(range(600))
     assert event_times(read(log().drop("when"))) is None
+
+
+def dated_log():
+    return log().with_columns(when=(pl.date(2026, 3, 1) + pl.duration(days=pl.col("when") // 20)).dt.to_string())
+
+
+@pytest.mark.parametrize("declared", [{"time": "when"}, {}])
+def test_an_event_has_one_key_however_the_rows_are_split(declared):
+    rows = dated_log().drop("price")  # its bins would follow the training rows
+    by_time = read(rows, **declared)
+    assert schema_of(by_time).split == "time"
+    for other in (
+        read(rows, split="random", **declared),
+        read(rows[:500], valid=rows[500:], **declared),
+        read(rows[:400], valid=rows[400:500], test=rows[500:], **declared),
+    ):
+        assert all_keys(other) == all_keys(by_time)
+
+
+def test_keys_hold_after_a_day_of_one_date():
+    rows = log().with_columns(when=pl.lit("2026-03-01"))
+    first = read(rows)
+    assert (schema_of(first).time, schema_of(first).split) == ("when", "random")
+    assert all_keys(reading.read(rows, DataOptions(label="click"), schema_of(first))) == all_keys(first)
+
+
+def test_a_time_that_no_split_depends_on_may_be_absent_or_unreadable():
+    rows = dated_log()
+    broken = rows[400:500].with_columns(when=pl.when(pl.int_range(100) > 0).then("when").otherwise(pl.lit("soon")))
+    times = event_times(read(rows[:400], time="when", valid=broken, test=rows[500:].drop("when")))
+    assert [np.isnan(times[split]).sum() for split in ("train", "valid", "test")] == [0, 1, 100]

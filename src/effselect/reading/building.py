@@ -15,7 +15,13 @@ import numpy as np
 from effselect import progress, ranks
 from effselect.errors import InputError, require
 from effselect.reading.cells.chunks import Source
-from effselect.reading.counting.counts import Census, Counted, Tally, build_vocabularies, count_field
+from effselect.reading.counting.counts import (
+    CountedVocabulary,
+    Tally,
+    VocabularyCounts,
+    build_vocabularies,
+    count_field,
+)
 from effselect.reading.counting.leaks import HELD_OUT, row_kinds
 from effselect.reading.counting.writing import write_dataset
 from effselect.reading.options import DataOptions
@@ -23,8 +29,8 @@ from effselect.reading.presets.catalog import PRESETS
 from effselect.reading.roles.declared import Roles, log_roles
 from effselect.reading.roles.doubts import refusal
 from effselect.reading.roles.inference import Inference
-from effselect.reading.scanning.input_sharding import own_share
-from effselect.reading.scanning.rank_offsets import Places
+from effselect.reading.scanning.input_sharding import local_sources
+from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.samples import ScannedRows
 from effselect.reading.scanning.scan import Scan, ScannedField
 from effselect.reading.schema import Schema
@@ -35,6 +41,7 @@ from effselect.system import reading_threads
 logger = logging.getLogger(__name__)
 
 UNEVEN_SHARE = 1.5
+"""A rank with this many times its equal share of the rows keeps the others idle a third of the time."""
 
 
 class Survey(NamedTuple):
@@ -42,9 +49,10 @@ class Survey(NamedTuple):
 
     schema: Schema
     scan: Scan
-    places: Places
+    places: RankOffsets
     splits: np.ndarray
-    counted: dict[str, Counted]
+    """For all ranks' rows, as `assign_splits` gives them."""
+    counted: dict[str, CountedVocabulary]
 
 
 class Builder:
@@ -60,7 +68,6 @@ class Builder:
     ) -> None:
         self._sources, self._options, self._min_count = sources, options, min_count
         self._inputs = inputs
-        self._all = [source for own in sources.values() for source in own]
         self._preset = PRESETS.get(options.preset or "")
         self.inference: Inference | None = None
         self._undecided: set[str] = set()
@@ -85,31 +92,31 @@ class Builder:
                 write_dataset(folder, *survey, fingerprint, pool)
 
     def survey(self, scratch: Path, pool: Executor) -> Survey:
-        """Where there are doubts, it goes by the likelier answers."""
+        """Scan, split and count. Doubts about roles are left in `inference`, and their likelier answers are used."""
         scan, inference = self._scan(scratch, pool), self.inference
         with progress.task("Counting"):
-            places = Places(scan.rows)
-            if places.largest_share > UNEVEN_SHARE / ranks.count():
+            rank_offsets = RankOffsets(scan.rows)
+            if rank_offsets.largest_share > UNEVEN_SHARE / ranks.count():
                 logger.warning(
                     "One rank holds %.0f%% of the rows, and the others will wait for it. Files that are compressed, "
                     "or have line breaks inside quotes, are not cut: give more of them, of like size.",
-                    100 * places.largest_share,
+                    100 * rank_offsets.largest_share,
                 )
             scan.targets.require_one_convention()
             if inference:
-                inference.decide_time(ScannedRows(scan, places, [np.ones(places.rows["train"], bool)]))
+                inference.decide_time(ScannedRows(scan, rank_offsets, [np.ones(rank_offsets.rows["train"], bool)]))
                 scan = self._revised(scan, inference.schema, scratch, pool)
             try:
-                splits, kind = assign_splits(scan, places, self._schema, self._options, self._preset)
+                splits, kind = assign_splits(scan, rank_offsets, self._schema, self._options, self._preset)
             except InputError:
                 self._refuse_doubts(("time", "time_format"))  # another answer may well give a split
                 raise
-            labels, training = places.whole(scan.labels), splits == TRAIN
-            kinds = places.own(row_kinds(training, labels))
+            labels, training = rank_offsets.whole(scan.labels), splits == TRAIN
+            kinds = rank_offsets.local(row_kinds(training, labels))
             # Equally many rows of each class show the most about a rare label.
             classes = [training & (labels == label) for label in (0, 1)] if inference else []
             if inference:
-                rows = ScannedRows(scan, places, classes)
+                rows = ScannedRows(scan, rank_offsets, classes)
                 inference.decide_features(scan, rows, labels[rows.rows])
                 scan = self._revised(scan, inference.schema, scratch, pool)
                 inference.decide_numbers(scan, kinds != HELD_OUT)
@@ -118,20 +125,21 @@ class Builder:
             if inference:
                 relations = {
                     field.rule.name: relation
-                    for name, team in scan.teams.items()
-                    for field, relation in zip(team, counted[name].vocabulary.relations, strict=True)
+                    for name, fields in scan.by_vocabulary.items()
+                    for field, relation in zip(fields, counted[name].vocabulary.relations, strict=True)
                 }
-                inference.find_outcomes(relations, ScannedRows(scan, places, classes))
+                inference.find_outcomes(relations, ScannedRows(scan, rank_offsets, classes))
         schema = replace(self._schema, fields=tuple(field.rule for field in scan.fields), split=kind)
-        return Survey(schema, scan, places, splits, counted)
+        return Survey(schema, scan, rank_offsets, splits, counted)
 
     def _refuse_doubts(self, about: Sequence[str] = ()) -> None:
-        """All of them, if there is one about these options; by default, about any."""
+        """Raise one error that lists all doubts. With `about`, only if one of them is about these options."""
         doubts = self.inference.doubts if self.inference else []
         if any(not about or doubt.option in about for doubt in doubts):
             raise refusal(doubts, self._options)
 
     def _revised(self, scan: Scan, schema: Schema, scratch: Path, pool: Executor) -> Scan:
+        """The scan under a revised schema. The input is read again only if the scan has kept too little of it."""
         if schema == self._schema:
             return scan
         self._schema = schema
@@ -148,10 +156,11 @@ class Builder:
 
     def _scan(self, scratch: Path, pool: Executor) -> Scan:
         def scan(*, divide: bool) -> Scan:
-            own = {
-                split: own_share(self._sources[split], inputs, divide=divide) for split, inputs in self._inputs.items()
+            share = {
+                split: local_sources(self._sources[split], inputs, divide=divide)
+                for split, inputs in self._inputs.items()
             }
-            return Scan(own, self._schema, self._undecided, Path(mkdtemp(dir=scratch)), pool, reading_threads())
+            return Scan(share, self._schema, self._undecided, Path(mkdtemp(dir=scratch)), pool, reading_threads())
 
         if ranks.count() > 1:
             # Whole files tell a real fault from a cut inside quotes, and know their line numbers.
@@ -159,30 +168,30 @@ class Builder:
                 return ranks.on_each(lambda: scan(divide=True))
         return ranks.on_each(lambda: scan(divide=False))
 
-    def _count(self, scan: Scan, kinds: np.ndarray, pool: Executor) -> dict[str, Counted]:
-        training, members = kinds != HELD_OUT, scan.teams
+    def _count(self, scan: Scan, kinds: np.ndarray, pool: Executor) -> dict[str, CountedVocabulary]:
+        training, members = kinds != HELD_OUT, scan.by_vocabulary
 
         def tally(field: ScannedField) -> Tally:
-            if field.waits:
+            if field.needs_bins:
                 field.learn_bins(training, self._options.bins)
             return count_field(field, kinds, scan.weights)
 
-        def census(name: str) -> Census:
+        def counts(name: str) -> VocabularyCounts:
             tallies = list(map(tally, members[name]))
-            return Census(members[name][0].table.texts, tallies)
+            return VocabularyCounts(members[name][0].table.texts, tallies)
 
         # Largest first: ranks then merge vocabularies of like size at a time, and threads finish together.
-        sizes = ranks.summed(np.array([len(own[0].table) for own in members.values()]))
-        names = [self._schema.vocabularies[place] for place in np.argsort(-sizes, kind="stable")]
+        sizes = ranks.summed(np.array([len(fields[0].table) for fields in members.values()]))
+        names = [self._schema.vocabularies[n] for n in np.argsort(-sizes, kind="stable")]
         groups = [names[start : start + ranks.count()] for start in range(0, len(names), ranks.count())]
         # Exchanges between ranks must keep their order, so those stay in one thread.
         each = pool.map if ranks.count() == 1 else map
-        built = each(lambda group: build_vocabularies(list(map(census, group)), self._min_count), groups)
+        built = each(lambda group: build_vocabularies(list(map(counts, group)), self._min_count), groups)
         counted = dict(zip(names, chain.from_iterable(built), strict=True))
         return {name: counted[name] for name in members}
 
     def _check_headers(self) -> None:
-        first, *others = (source.header for source in self._all)
+        first, *others = (source.header for source in chain.from_iterable(self._sources.values()))
         for header in others:
             header.positions(self._schema.columns(labelled=True))
             if extra := [name for name in header.names if not first.match(name)]:

@@ -12,8 +12,7 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -94,6 +93,7 @@ class Lease:
         self.release = weakref.finalize(self, _release, lock, self.folder, os.getpid())
 
     def keep_while_alive(self, user: object) -> None:
+        """Hold the lease for as long as `user` exists: the finalizer keeps a reference to it."""
         weakref.finalize(user, lambda _: None, self)
 
     def trim_cache(self) -> None:
@@ -108,7 +108,7 @@ def scratch() -> Lease:
     return lease
 
 
-class Entry(Lease):
+class CacheEntry(Lease):
     """The place of one dataset, whether or not it is there yet."""
 
     def __init__(self, key: str) -> None:
@@ -141,10 +141,8 @@ def _release(lock: FileLock, folder: Path, owner: int) -> None:
         Path(lock.lock_file).unlink()
 
 
-@contextmanager
-def _exclusively(root: Path) -> Iterator[None]:
-    with FileLock(root / "effselect.lock"):
-        yield
+def _exclusively(root: Path) -> FileLock:
+    return FileLock(root / "effselect.lock")
 
 
 def _trim(root: Path, limit: int) -> int:
@@ -162,14 +160,14 @@ def _trim(root: Path, limit: int) -> int:
 
 
 def _last_use(folder: Path) -> int:
-    """0 for what nobody will ask for again."""
+    """When an entry was last used. 0 for a scratch folder, which nobody will ask for again."""
     with suppress(OSError):
         return folder.stat().st_mtime_ns if folder.name.startswith("entry") else 0
     return 0
 
 
 def _is_held(lease: Path) -> bool:
-    """A lease that is not held is removed."""
+    """Whether a running process holds this lock file. If none does, the file is removed."""
     try:
         with FileLock(lease, blocking=False):
             pass

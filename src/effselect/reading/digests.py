@@ -10,7 +10,9 @@ from effselect import ranks
 from effselect.system import reading_threads
 
 BLOCK_BYTES = 1 << 26
+"""One task for a thread: a file of a few hundred MB keeps several busy. Digests depend on it."""
 READ_BYTES = 1 << 18
+"""So few bytes are still in the processor's cache when they are hashed."""
 
 
 def file_digests(paths: Sequence[Path], *, shared: bool = False) -> list[str]:
@@ -19,9 +21,9 @@ def file_digests(paths: Sequence[Path], *, shared: bool = False) -> list[str]:
     blocks = [(number, start) for number, size in enumerate(sizes) for start in range(0, size, BLOCK_BYTES)]
     if shared:
         ranks.require_same({"the sizes of the input files": sizes})
-    own = blocks[ranks.own() :: ranks.count()] if shared else blocks
+    local = blocks[ranks.own() :: ranks.count()] if shared else blocks
     with ThreadPoolExecutor(reading_threads()) as pool:
-        found = dict(zip(own, pool.map(lambda block: _block_digest(paths[block[0]], block[1]), own), strict=True))
+        found = dict(zip(local, pool.map(lambda block: _block_digest(paths[block[0]], block[1]), local), strict=True))
     for others in ranks.gathered(found) if shared else ():
         found |= others
     digests = [xxhash.xxh3_128() for _ in paths]

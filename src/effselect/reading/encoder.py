@@ -12,7 +12,7 @@ from effselect.dataset import IdLists, Layout, Shard
 from effselect.errors import look_up, require
 from effselect.reading.cells.booleans import spellings_in
 from effselect.reading.cells.chunks import Chunk, Header
-from effselect.reading.cells.targets import Targets
+from effselect.reading.cells.targets import TargetReader
 from effselect.reading.cells.texts import Texts
 from effselect.reading.cells.transforms import Transform
 from effselect.reading.cells.value_table import ValueTable
@@ -22,8 +22,6 @@ from effselect.reading.presets.catalog import PRESETS
 from effselect.reading.roles.declared import list_separators
 from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.sources import all_chunks, expand, files_behind, open_source
-
-__all__ = ["Encoder", "Schema"]
 
 
 class Encoder:
@@ -91,7 +89,7 @@ class Encoder:
         require(bool(sources), "No rows were given. Name a file, a folder or a table.")
         for source in sources[1:]:  # refused now, and not after hours on the files before it
             source.header.positions(names)
-        targets = Targets(schema) if labelled else None
+        targets = TargetReader(schema) if labelled else None
         for chunk in all_chunks(sources, names, lambda done: advance(done / len(sources)) if advance else None):
             yield self._shard(chunk, transforms, targets)
 
@@ -122,7 +120,7 @@ class Encoder:
             quoting=options.quoting,
         )
 
-    def _shard(self, chunk: Chunk, transforms: Sequence[Transform], targets: Targets | None) -> Shard:
+    def _shard(self, chunk: Chunk, transforms: Sequence[Transform], targets: TargetReader | None) -> Shard:
         singles, lists = [], []
         for transform, (table, known) in zip(transforms, self._tables, strict=True):
             values, lengths = transform(chunk)
@@ -133,7 +131,9 @@ class Encoder:
         ids = np.array(singles, np.int32).reshape(len(singles), chunk.rows).T.copy()
         if targets is None:
             return Shard(ids, tuple(lists))
-        return Shard(ids, tuple(lists), targets.labels(chunk), targets.weights(chunk), targets.groups(chunk))
+        labels, weight, group = targets.labels(chunk), self.schema.weight, self.schema.group
+        weights = targets.weights(chunk, weight) if weight else None
+        return Shard(ids, tuple(lists), labels, weights, targets.groups(chunk, group) if group else None)
 
 
 def _with_booleans(rule: FieldRule, vocabulary: ValueTable) -> FieldRule:

@@ -16,7 +16,7 @@ from effselect.dataset import Dataset
 from effselect.dataset.storage import open_dataset
 from effselect.errors import require
 from effselect.reading.building import Builder
-from effselect.reading.cache import Entry, Lease, folder_digests, scratch
+from effselect.reading.cache import CacheEntry, Lease, folder_digests, scratch
 from effselect.reading.counting.writing import ROWS_DIGEST
 from effselect.reading.digests import file_digests
 from effselect.reading.formats.data_files import DataFile
@@ -42,7 +42,7 @@ def read(data: Data, options: DataOptions, frozen: Schema | None = None, *, ever
     """
     inputs = inputs_by_split(data, options)
     min_count = 0 if every_value else options.min_count
-    if all(isinstance(item, DataFile) for own in inputs.values() for item in own):
+    if all(isinstance(item, DataFile) for items in inputs.values() for item in items):
         dataset = _read_files(inputs, options, frozen, min_count)
     else:
         # Tables are known by what they were encoded to, which spares a pass over them.
@@ -62,18 +62,19 @@ def rows_digest(dataset: Dataset, *, of_data: bool = False) -> str:
 
 def input_files(data: Data, options: DataOptions) -> list[Path]:
     """Every file that `read` would read."""
-    inputs = [item for own in inputs_by_split(data, options).values() for item in own]
+    inputs = [item for items in inputs_by_split(data, options).values() for item in items]
     return files_behind(inputs, PRESETS.get(options.preset or ""))
 
 
 def _read_files(
     inputs: Mapping[str, Sequence[Input]], options: DataOptions, frozen: Schema | None, min_count: int
 ) -> Dataset:
-    files = {split: files_behind(own, PRESETS.get(options.preset or "")) for split, own in inputs.items()}
-    states = {path: _state(path) for own in files.values() for path in own}
+    files = {split: files_behind(items, PRESETS.get(options.preset or "")) for split, items in inputs.items()}
+    states = {path: _state(path) for paths in files.values() for path in paths}
     # The bytes themselves, since sizes and times can stay the same through a rewrite.
     contents = {
-        split: [*zip(file_digests(own, shared=True), map(_suffixes, own), strict=True)] for split, own in files.items()
+        split: [*zip(file_digests(paths, shared=True), map(_suffixes, paths), strict=True)]
+        for split, paths in files.items()
     }
     partitions = [(file.partition, sorted(file.unlisted)) for items in inputs.values() for file in items]
     logged = {file.table for items in inputs.values() for file in items if isinstance(file.table, DeltaTable)}
@@ -82,7 +83,7 @@ def _read_files(
     fingerprint = _digest(contents, partitions, schemas, _settings(options), rules)
     # A rank has hashed only some of its own copies' bytes, so their times count too.
     share = ranks.count() > 1 and (ranks.own(), ranks.count(), [*states.values()])
-    entry = Entry(_digest(fingerprint, min_count, _reader_version(), share))
+    entry = CacheEntry(_digest(fingerprint, min_count, _reader_version(), share))
     if all(ranks.gathered(entry.is_whole())):
         log_roles(Schema.load(entry.folder / "schema.json"))
         logger.info("Reusing the encoded rows in %s.", entry.folder)
@@ -125,7 +126,7 @@ def _open(lease: Lease) -> Dataset:
 
 
 def _settings(options: DataOptions) -> dict[str, object]:
-    names = (own.name for own in fields(options) if own.name not in ("valid", "test"))
+    names = (option.name for option in fields(options) if option.name not in ("valid", "test"))
     return {name: getattr(options, name) for name in names} | {"version": _version("effselect")}
 
 

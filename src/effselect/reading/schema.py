@@ -88,8 +88,8 @@ class Schema:
 
     def save(self, path: Path) -> None:
         stored = {"format": FORMAT, **asdict(self)}
-        for rule, own in zip(self.fields, stored["fields"], strict=True):
-            own["bins"] = rule.bins if rule.transform in BINNED else None
+        for rule, entry in zip(self.fields, stored["fields"], strict=True):
+            entry["bins"] = rule.bins if rule.transform in BINNED else None
         path.write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
     @classmethod
@@ -99,12 +99,12 @@ class Schema:
             newer = stored.pop("format") > FORMAT
             require(not newer, f"{path} has a newer format than this version reads. Upgrade effselect.")
             fields = []
-            for own in stored.pop("fields"):
-                del own["bins"]
-                edges = None if own["edges"] is None else tuple(map(float, own["edges"]))
-                booleans = tuple(own.get("booleans") or ()) or None
-                fields.append(FieldRule(**own | {"edges": edges, "booleans": booleans}))
-                require(own["transform"] in TRANSFORMS, f"{path} is damaged: unknown transform.")
+            for entry in stored.pop("fields"):
+                del entry["bins"]
+                edges = None if entry["edges"] is None else tuple(map(float, entry["edges"]))
+                booleans = tuple(entry.get("booleans") or ()) or None
+                fields.append(FieldRule(**entry | {"edges": edges, "booleans": booleans}))
+                require(entry["transform"] in TRANSFORMS, f"{path} is damaged: unknown transform.")
             return cls(fields=tuple(fields), **stored | {"left_out": tuple(stored["left_out"])})
         except InputError:
             raise

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol, Self, runtime_checkable
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from effselect.reading.cells.texts import Texts
 from effselect.reading.limits import MAX_COLUMNS
 
 CHUNK_CELLS = 1 << 21
+"""Cells of a table that become text at a time: some tens of MB, and few enough calls to Polars."""
 # RecBole's types, as in `item:token`, and the role that each states.
 _ROLES = {"token": "ids", "float": "numeric", "token_seq": "list", "float_seq": "list"}
 _TYPED_NAME = re.compile(rf"(.*\S)\s*:\s*({'|'.join(_ROLES)})")
@@ -24,7 +25,7 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(
 
 @dataclass(slots=True)
 class Column:
-    """Some rows of one column."""
+    """One column of a `Chunk`: its cells as text."""
 
     texts: Texts
     lengths: np.ndarray | None = None
@@ -55,7 +56,7 @@ class Chunk:
         """The error for one of a column's texts. `problem` continues a sentence about it."""
         column = self.columns[name]
         text = column.texts[position].strip()
-        holds = f"holds {shortened(text)!r}" if text else "is empty"
+        holds = f"holds {_shortened(text)!r}" if text else "is empty"
         return InputError(f"{self.place(column.row_of(position))}: column {name!r} {holds}, {problem}")
 
     def single(self, name: str) -> Column:
@@ -68,23 +69,15 @@ class Chunk:
 class Source(Protocol):
     """One file or table."""
 
-    @property
-    def header(self) -> "Header": ...
+    header: "Header"
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         """All rows, in order, in chunks that are never empty."""
         ...
 
-
-@runtime_checkable
-class Divisible(Protocol):
-    def part(self, start: float, end: float) -> Source | None:
+    def part(self, start: float, end: float) -> "Source | None":
         """The rows between two shares of the file. None, for all shares alike, where it cannot be cut."""
-        ...
-
-
-def part_of(source: Source, start: float, end: float) -> Source | None:
-    return source.part(start, end) if isinstance(source, Divisible) else None
+        return None
 
 
 class Header:
@@ -144,10 +137,10 @@ class Header:
         return alike[0] if len(alike) == 1 else None
 
     def find(self, name: str, purpose: str = "") -> str:
-        if (own := self.match(name)) is None:
+        if (found := self.match(name)) is None:
             advice = suggest(name, self.names) if self.names else "It has no named columns."
             raise InputError(f"{self.source} has no column {name!r}{purpose}. {advice}{self._hint}")
-        return own
+        return found
 
     def positions(self, names: Sequence[str]) -> list[int]:
         found = [self._positions[self.find(name)] for name in names]
@@ -183,7 +176,7 @@ def row_place(source: str, start: int, row: int) -> str:
     return f"{source}, row {start + row + 1}"
 
 
-def shortened(text: str) -> str:
+def _shortened(text: str) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 

@@ -22,7 +22,7 @@ def eight_bytes(_typing: Any, data: Any, position: Any) -> Any:
 
 
 @intrinsic
-def places_of(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
+def equal_bytes(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
     """A bit for each of the `WINDOW` bytes from `position` that equals `byte`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -17,7 +17,7 @@ _LABEL_FIX = (
 )
 
 
-class Targets:
+class TargetReader:
     """Reads labels, weights and groups from successive chunks."""
 
     def __init__(self, schema: Schema) -> None:
@@ -46,7 +46,7 @@ class Targets:
         return (self._meanings == 1).view(np.uint8)[codes]
 
     def require_one_convention(self) -> None:
-        """Among all ranks' rows."""
+        """Refuse negatives that are written as -1 on one rank and as 0 on another."""
         meanings = set(np.concatenate(ranks.gathered(self._meanings)).tolist())
         require(not meanings >= {-1, 0}, f"The label {self._schema.label!r} holds both -1 and 0. {_LABEL_FIX}")
 
@@ -55,14 +55,11 @@ class Targets:
         table = ValueTable()
         return [table.add(texts) for texts in ranks.gathered(self._groups.texts)][ranks.own()]
 
-    def weights(self, chunk: Chunk) -> np.ndarray | None:
-        if (name := self._schema.weight) is None:
-            return None
+    def weights(self, chunk: Chunk, name: str) -> np.ndarray:
         weights = numbers_in(chunk, name, self._schema.weight_decimal, "Correct or remove the row.")
         if len(wrong := np.flatnonzero(~((weights >= 0) & (weights <= np.finfo(np.float32).max)))):
             raise chunk.refusal(name, int(wrong[0]), "but a weight is a finite number from 0 up. Correct it.")
         return weights.astype(np.float32)
 
-    def groups(self, chunk: Chunk) -> np.ndarray | None:
-        name = self._schema.group
-        return None if name is None else self._groups.add(ids_in(chunk, name))
+    def groups(self, chunk: Chunk, name: str) -> np.ndarray:
+        return self._groups.add(ids_in(chunk, name))

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from effselect.errors import InputError
-from effselect.reading.cells.chunks import Chunk
-from effselect.reading.cells.numbers import numbers_in
+from effselect.reading.cells.chunks import Chunk, Column
+from effselect.reading.cells.numbers import numbers_in, parse_numbers
 from effselect.reading.cells.texts import Texts
 
 ISO = "%Y-%m-%d"
@@ -29,7 +29,7 @@ _DATE = (
     rf"|\d\d?[-/ ]{_MONTH}[-/ ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})($|[ T:]\d\d?:\d\d)"
 )
 _YEAR_1000 = -30_610_224_000
-_SAMPLE = 5000
+_SAMPLE = 5000  # values that show the share of dates to about 1%
 
 
 def are_dates(values: pl.Series) -> bool:
@@ -59,21 +59,21 @@ def find_date_format(chunks: Iterable[Chunk], name: str) -> tuple[str, str | Non
         cells = chunk.single(name).texts.values().to_series()
         if not len(distinct := cells.drop_nulls().unique(maintain_order=True)):
             continue
-        readings = {own: _seconds(distinct, own) for own in formats}
-        fits = {own: np.isfinite(seconds).sum() for own, seconds in readings.items()}
-        formats = [own for own in formats if fits[own] == max(fits.values())]
+        readings = {pattern: _seconds(distinct, pattern) for pattern in formats}
+        fits = {pattern: np.isfinite(seconds).sum() for pattern, seconds in readings.items()}
+        formats = [pattern for pattern in formats if fits[pattern] == max(fits.values())]
         first = readings[formats[0]]
         if len(formats) == 1 or fits[formats[0]] < len(distinct):
             return formats[0], None  # a cell that fits nothing is refused when it is read
         for pattern in formats:
             ends[pattern] += [readings[pattern].min(), readings[pattern].max()]
-        differing = np.flatnonzero(np.any([readings[own] != first for own in formats], axis=0))
+        differing = np.flatnonzero(np.any([readings[pattern] != first for pattern in formats], axis=0))
         if not len(differing) and formats[0] == ISO:
             return ISO, None
         if len(differing) and doubt is None:
             doubt = chunk, int((cells == distinct[int(differing[0])]).arg_true()[0])
     if doubt:
-        choices = " or ".join(f"--time-format {own}" for own in formats)
+        choices = " or ".join(f"--time-format {pattern}" for pattern in formats)
         error = doubt[0].refusal(name, doubt[1], f"where day and month are ambiguous. Name {choices}.")
         return min(formats, key=lambda pattern: np.ptp(ends[pattern])), str(error)
     return formats[0], None
@@ -91,15 +91,33 @@ def times_in(chunk: Chunk, name: str, time_format: str | None) -> np.ndarray:
     return seconds
 
 
-def _seconds(cells: pl.Series, time_format: str) -> np.ndarray:
-    """NaN from the first cell that fits no pattern on. ISO dates always fit: tables' times come that way."""
+def readable_times(column: Column, time_format: str | None) -> np.ndarray:
+    """As `times_in`, but a cell that is no time gives NaN and no error."""
+    if column.lengths is not None:
+        return np.full(len(column.lengths), np.nan)
+    if time_format is None:
+        return parse_numbers(column, ".")[0]
+    cells = column.texts.values().to_series()
+    seconds, is_filled = _seconds(cells, time_format), cells.is_not_null().to_numpy()
+    for pattern in _patterns(time_format):
+        if len(left := np.flatnonzero(np.isnan(seconds) & is_filled)):
+            seconds[left] = _parsed(cells.gather(left), pattern)
+    return seconds
+
+
+def _patterns(time_format: str) -> list[str]:
+    """The format with each way to write a time of day. ISO dates are always among them, as tables give those."""
     clocks = ("",) if re.search("%[HITRs+]", time_format) else CLOCKS
-    patterns = dict.fromkeys([*(time_format + clock for clock in clocks), *(ISO + clock for clock in CLOCKS)])
-    seconds = np.full(len(cells), np.nan)
+    return list(dict.fromkeys([*(time_format + clock for clock in clocks), *(ISO + clock for clock in CLOCKS)]))
+
+
+def _seconds(cells: pl.Series, time_format: str) -> np.ndarray:
+    """The first unread cell picks the pattern for all unread ones. If it fits none, they stay NaN."""
+    patterns, seconds = _patterns(time_format), np.full(len(cells), np.nan)
     left = np.flatnonzero(cells.is_not_null().to_numpy())
     while len(left):
         first = cells.slice(int(left[0]), 1)
-        if not (fitting := next((own for own in patterns if np.isfinite(_parsed(first, own)[0])), None)):
+        if not (fitting := next((pattern for pattern in patterns if np.isfinite(_parsed(first, pattern)[0])), None)):
             break
         seconds[left] = _parsed(cells.gather(left), fitting)
         left = left[np.isnan(seconds[left])]

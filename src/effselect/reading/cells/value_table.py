@@ -1,6 +1,7 @@
 """A hash table that numbers distinct values, and the stable hash of those it does not hold."""
 
 import zlib
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -11,14 +12,25 @@ from effselect.reading.cells.simd import eight_bytes
 from effselect.reading.cells.texts import PADDING, Texts, byte_at, value_span
 from effselect.reading.limits import MAX_TEXT_BYTES
 
-_FIRST_CAPACITY = 1024
-_SLOTS_PER_VALUE = 2
-_BLOCK = 512
+_FIRST_CAPACITY = 1024  # small, as there may be thousands of tables
+_SLOTS_PER_VALUE = 2  # at most half full, so that most values lie in their first slot
+_BLOCK = 512  # texts that are looked up together; their keys and slots fit the processor's first cache
 _HASHED = np.uint64(0xFE)
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, as in Fibonacci hashing
 _ALL_BITS = np.uint64(2**64 - 1)
 # zlib inverts its register before and after, so these arguments give the plain CRC-32 table.
 _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)], np.uint32)
+
+
+class _Storage(NamedTuple):
+    """An open-addressing table with linear probing, as the compiled loops take it."""
+
+    slots: np.ndarray
+    """A value's number, or -1 where the slot is empty."""
+    keys: np.ndarray
+    """By number, each value's `_key`. Its text is in `data`, at its `spans`."""
+    data: np.ndarray
+    spans: np.ndarray
 
 
 class ValueTable:
@@ -44,7 +56,7 @@ class ValueTable:
         numbers, done = np.empty(len(texts), np.int32), 0
         scratch = np.empty((2, _BLOCK), np.uint64)
         while True:
-            done, self._size = _add(texts.data, texts.spans, done, *self._arrays, self._size, numbers, scratch)
+            done, self._size = _add(texts.data, texts.spans, done, self._storage, self._size, numbers, scratch)
             if done == len(texts):
                 return numbers
             self._grow()
@@ -52,12 +64,12 @@ class ValueTable:
     def find(self, texts: Texts, ids: np.ndarray) -> np.ndarray:
         """`ids[number]` for the values in the table, and `~hash` for the others."""
         found = np.empty(len(texts.spans), np.int32)
-        _find(texts.data, texts.spans, *self._arrays, ids, found)
+        _find(texts.data, texts.spans, self._storage, ids, found)
         return found
 
     @property
-    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return self._slots, self._keys, self._data, self._spans
+    def _storage(self) -> _Storage:
+        return _Storage(self._slots, self._keys, self._data, self._spans)
 
     def _grow(self) -> None:
         if self._size == len(self._keys):
@@ -103,34 +115,26 @@ def _key(data: np.ndarray, start: int, end: int) -> np.uint64:
 
 
 @kernel(_nrt=False, forceinline=True)
-def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
+def _first_slot(key: np.uint64, mask: np.uint64) -> np.uint64:
     return (key ^ key >> np.uint64(29)) * _ODD >> np.uint64(32) & mask
 
 
 @kernel(_nrt=False, forceinline=True)
-def _slot_of(
-    key: np.uint64,
-    data: np.ndarray,
-    start: int,
-    end: int,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    own_data: np.ndarray,
-    own_spans: np.ndarray,
-) -> np.uint64:
+def _slot_of(key: np.uint64, data: np.ndarray, start: int, end: int, table: _Storage) -> np.uint64:
     """The slot that holds this text, or the empty one where it belongs."""
+    slots, keys, held_data, held_spans = table
     mask = np.uint64(len(slots) - 1)
-    slot = _home(key, mask)
+    slot = _first_slot(key, mask)
     while slots[slot] >= 0:
         number = slots[slot]
         if keys[np.uint32(number)] == key:
             if end - start <= 8:
                 break
-            own, length = np.int64(own_spans[number, 0]), end - start
-            same = own_spans[number, 1] - own == length
+            held, length = np.int64(held_spans[number, 0]), end - start
+            same = held_spans[number, 1] - held == length
             for offset in range(0, length if same else 0, 8):
                 at = min(offset, length - 8)
-                same &= eight_bytes(data, start + at) == eight_bytes(own_data, own + at)
+                same &= eight_bytes(data, start + at) == eight_bytes(held_data, held + at)
             if same:
                 break
         slot = slot + np.uint64(1) & mask
@@ -138,28 +142,24 @@ def _slot_of(
 
 
 @kernel(_nrt=False)
-def _look_at_homes(
-    data: np.ndarray,
-    spans: np.ndarray,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    wanted: np.ndarray,
-    found: np.ndarray,
-    open_places: np.ndarray,
+def _try_first_slots(
+    data: np.ndarray, spans: np.ndarray, table: _Storage, scratch: np.ndarray, found: np.ndarray
 ) -> int:
-    """Settle the short texts that lie in their first slot. Returns how many others are in `open_places`.
+    """Number the short texts that lie in their first slot, and return how many texts are left.
 
+    `scratch[0]` gets each text's key, and `scratch[1]` the positions of those that are left.
     No loop branches on what it fetches from the table, so the processor waits for many fetches at once.
     """
+    slots, keys, wanted, left = table.slots, table.keys, scratch[0], scratch[1]
     mask, count = np.uint64(len(slots) - 1), np.uint64(0)
     for i in range(len(spans)):
         start, end = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
         wanted[i] = _key(data, start, end)
     for i in range(len(spans)):
-        found[i] = slots[_home(wanted[i], mask)]
+        found[i] = slots[_first_slot(wanted[i], mask)]
     for i in range(len(spans)):
         differs = keys[np.uint32(found[i] & len(keys) - 1)] != wanted[i]
-        open_places[count] = i
+        left[count] = i
         count += np.uint64(differs | (found[i] < 0) | (wanted[i] & np.uint64(0xFF) == _HASHED))
     return numba.int64(count)
 
@@ -169,48 +169,37 @@ def _add(
     data: np.ndarray,
     spans: np.ndarray,
     first: int,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    own_data: np.ndarray,
-    own_spans: np.ndarray,
+    table: _Storage,
     size: int,
     numbers: np.ndarray,
     scratch: np.ndarray,
 ) -> tuple[int, int]:
     """Number texts from `first` until the table is full. Returns how far it got, and the table's size."""
-    wanted, open_places = scratch[0], scratch[1]
+    slots, keys, held_data, held_spans = table
+    wanted, left = scratch[0], scratch[1]
     for begin in range(first, len(spans), _BLOCK):
         block, found = spans[begin : begin + _BLOCK], numbers[begin : begin + _BLOCK]
-        for i in open_places[: _look_at_homes(data, block, slots, keys, wanted, found, open_places)]:
+        for i in left[: _try_first_slots(data, block, table, scratch, found)]:
             start, end = value_span(data, np.int64(block[i, 0]), np.int64(block[i, 1]))
-            slot = _slot_of(wanted[i], data, start, end, slots, keys, own_data, own_spans)
+            slot = _slot_of(wanted[i], data, start, end, table)
             if slots[slot] < 0:
-                used = np.int64(own_spans[size - 1, 1]) if size else 0
-                if size == len(keys) or used + end - start + PADDING > len(own_data):
+                used = np.int64(held_spans[size - 1, 1]) if size else 0
+                if size == len(keys) or used + end - start + PADDING > len(held_data):
                     return begin + numba.int64(i), size
                 for offset in range(end - start):
-                    own_data[np.uint64(used + offset)] = byte_at(data, start + offset)
+                    held_data[np.uint64(used + offset)] = byte_at(data, start + offset)
                 slots[slot], keys[size] = size, wanted[i]
-                own_spans[size, 0], own_spans[size, 1] = used, used + end - start
+                held_spans[size, 0], held_spans[size, 1] = used, used + end - start
                 size += 1
             found[i] = slots[slot]
     return len(spans), size
 
 
 @kernel(_nrt=False)
-def _find(
-    data: np.ndarray,
-    spans: np.ndarray,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    own_data: np.ndarray,
-    own_spans: np.ndarray,
-    ids: np.ndarray,
-    found: np.ndarray,
-) -> None:
+def _find(data: np.ndarray, spans: np.ndarray, table: _Storage, ids: np.ndarray, found: np.ndarray) -> None:
     for i in range(len(spans)):
         start, end = value_span(data, np.int64(spans[i, 0]), np.int64(spans[i, 1]))
-        number = slots[_slot_of(_key(data, start, end), data, start, end, slots, keys, own_data, own_spans)]
+        number = table.slots[_slot_of(_key(data, start, end), data, start, end, table)]
         if number >= 0:
             found[i] = ids[number]
         else:
@@ -224,7 +213,7 @@ def _find(
 def _fill_slots(slots: np.ndarray, keys: np.ndarray) -> None:
     mask = np.uint64(len(slots) - 1)
     for number in range(len(keys)):
-        slot = _home(keys[number], mask)
+        slot = _first_slot(keys[number], mask)
         while slots[slot] >= 0:
             slot = slot + np.uint64(1) & mask
         slots[slot] = number

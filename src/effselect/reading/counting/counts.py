@@ -19,9 +19,10 @@ from effselect.reading.scanning.spool import Spool
 
 @dataclass(frozen=True)
 class Tally:
-    """One field's training rows on one rank, per provisional value."""
+    """One field's training rows on one rank, per code."""
 
     by_kind: np.ndarray
+    """`[values, 4]` counts of rows, by the kinds of `leaks`."""
     weighted: np.ndarray | None
     list_leak: Leak | None
     """For lists, measured on this rank's first rows."""
@@ -43,8 +44,8 @@ class LabelRelation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """The same on all ranks. The arrays per id begin with the OOV id."""
+class Candidates:
+    """A vocabulary's values that are frequent enough for a row, on all ranks. Arrays per id begin with the OOV id."""
 
     values: pl.Series
     occurrences: np.ndarray
@@ -56,13 +57,13 @@ class Vocabulary:
     """Of every value met, in any order."""
 
 
-class Counted(NamedTuple):
-    vocabulary: Vocabulary
+class CountedVocabulary(NamedTuple):
+    vocabulary: Candidates
     stored: np.ndarray
-    """Per provisional value of this rank, its row or `~hash`."""
+    """Per code of this rank, the value's row in the vocabulary, or `~hash` if it has none."""
 
 
-class Census(NamedTuple):
+class VocabularyCounts(NamedTuple):
     """One rank's values of a vocabulary, and the tally of each field that shares it."""
 
     texts: Texts
@@ -75,8 +76,8 @@ def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -
     for rows, codes, lengths in field.blocks():
         _tally(codes, kinds[rows] if lengths is None else kinds[rows].repeat(lengths), tally)
         if weights is not None and weighted is not None:
-            own = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
-            np.add.at(weighted, codes, own if lengths is None else own.repeat(lengths))
+            row_weights = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
+            np.add.at(weighted, codes, row_weights if lengths is None else row_weights.repeat(lengths))
     if not (field.rule.multi_valued and len(kinds)):
         return Tally(tally, weighted, None)
     rows, codes, lengths = next(field.blocks())
@@ -84,46 +85,48 @@ def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -
     return Tally(tally, weighted, list_leak(tally, codes, lengths, kinds[rows]))
 
 
-def build_vocabularies(censuses: Sequence[Census], min_count: int) -> list[Counted]:
-    """Up to one per rank. Rank r merges all counts of the r-th, and tells each rank what became of its values."""
+def build_vocabularies(all_counts: Sequence[VocabularyCounts], min_count: int) -> list[CountedVocabulary]:
+    """Takes up to one vocabulary per rank. Rank r adds up all ranks' counts of the r-th, and sends each the result."""
     nothing = [None] * ranks.count()
-    received = [census for census in ranks.traded([*censuses, *nothing][: ranks.count()]) if census]
-    replies: Sequence[Counted | None] = nothing
+    received = [counts for counts in ranks.traded([*all_counts, *nothing][: ranks.count()]) if counts]
+    replies: Sequence[CountedVocabulary | None] = nothing
     if received:
-        census, numbers = _merged(received)
-        vocabulary, stored = _vocabulary(census, min_count)
-        replies = [Counted(vocabulary, stored[own]) for own in numbers]
+        merged, new_codes = _merged(received)
+        vocabulary, stored = _vocabulary(merged, min_count)
+        replies = [CountedVocabulary(vocabulary, stored[codes]) for codes in new_codes]
     return [counted for counted in ranks.traded(replies) if counted]
 
 
-def _merged(censuses: Sequence[Census]) -> tuple[Census, Sequence[np.ndarray | slice]]:
-    """Also where each one's values now lie."""
-    if len(censuses) == 1:
-        return censuses[0], [slice(None)]
+def _merged(all_counts: Sequence[VocabularyCounts]) -> tuple[VocabularyCounts, Sequence[np.ndarray | slice]]:
+    """All ranks' counts added up, and for each rank, the merged code of each of its codes."""
+    if len(all_counts) == 1:
+        return all_counts[0], [slice(None)]
     table = ValueTable()
-    numbers = [table.add(census.texts) for census in censuses]
+    new_codes = [table.add(counts.texts) for counts in all_counts]
 
     def added(arrays: Sequence[Any]) -> np.ndarray:
         total = np.zeros((len(table), *arrays[0].shape[1:]), arrays[0].dtype)
-        for places, own in zip(numbers, arrays, strict=True):
-            total[places] += own
+        for codes, array in zip(new_codes, arrays, strict=True):
+            total[codes] += array
         return total
 
     tallies = [
         Tally(
-            added([own.by_kind for own in by_rank]),
-            None if by_rank[0].weighted is None else added([own.weighted for own in by_rank]),
-            max(by_rank, key=lambda own: own.by_kind.sum()).list_leak,
+            added([tally.by_kind for tally in by_rank]),
+            None if by_rank[0].weighted is None else added([tally.weighted for tally in by_rank]),
+            max(by_rank, key=lambda tally: tally.by_kind.sum()).list_leak,
         )
-        for by_rank in zip(*(census.tallies for census in censuses), strict=True)
+        for by_rank in zip(*(counts.tallies for counts in all_counts), strict=True)
     ]
-    return Census(table.texts, tallies), numbers
+    return VocabularyCounts(table.texts, tallies), new_codes
 
 
-def _vocabulary(census: Census, min_count: int) -> Counted:
-    texts, tallies = census
-    occurrences = np.sum([own.occurrences for own in tallies], axis=0)
-    counts = np.sum([own.occurrences if own.weighted is None else own.weighted for own in tallies], axis=0, dtype=float)
+def _vocabulary(merged: VocabularyCounts, min_count: int) -> CountedVocabulary:
+    texts, tallies = merged
+    occurrences = np.sum([tally.occurrences for tally in tallies], axis=0)
+    counts = np.sum(
+        [tally.occurrences if tally.weighted is None else tally.weighted for tally in tallies], axis=0, dtype=float
+    )
     frequent = occurrences >= min_count
     codes = np.flatnonzero(frequent)
     candidates = pl.DataFrame({"code": codes, "seen": -occurrences[codes], "value": texts.take(codes).to_series()})
@@ -133,7 +136,7 @@ def _vocabulary(census: Census, min_count: int) -> Counted:
     stored[codes] = np.arange(1, len(codes) + 1)
     # Sorted first, so that the sum does not depend on the order in which values were met.
     rare = np.sort(counts[~frequent & (occurrences > 0)]).sum()
-    vocabulary = Vocabulary(
+    vocabulary = Candidates(
         candidates["value"],
         np.append(occurrences[~frequent].sum(), occurrences[codes]),
         np.append(rare, counts[codes]),
@@ -141,7 +144,7 @@ def _vocabulary(census: Census, min_count: int) -> Counted:
         list(map(_relation, tallies)),
         int(hashes.sum(dtype=np.int64)),
     )
-    return Counted(vocabulary, stored)
+    return CountedVocabulary(vocabulary, stored)
 
 
 def _relation(tally: Tally) -> LabelRelation:

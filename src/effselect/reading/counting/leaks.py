@@ -1,6 +1,7 @@
 """How strongly one field alone gives the label away.
 
 The measures take a tally: `[values, 4]` counts of rows by kind, where a row's kind is `2 * half + label`.
+The training rows are dealt into two halves: one gives each value's click rate, and the other judges those rates.
 """
 
 from typing import NamedTuple
@@ -8,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from effselect.dataset import Dataset, Split
+from effselect.dataset.metrics import Outcomes
 
 HELD_OUT = 4
 """The kind of a row that is not for training."""
 LEAK_AUC = 0.98
+"""Whole click models reach about 0.8, so one field that comes this near to 1 holds the answer."""
 MIN_ROWS_PER_CLASS = 5
+"""Fewer rows than this fall in perfect order by chance too often."""
 IMPLYING_PURITY = 0.98
 """Values imply a label if this share of their rows has it. Logs lose a few clicks, so it is not 1."""
 IMPLYING_ODDS = 20
@@ -24,6 +28,7 @@ VALUE_PURITY = 0.998
 MIN_IMPLIED_SHARE = 0.1
 """Of a class. Less is ordinary for one value among several, and for values that are never clicked."""
 SAMPLE_ROWS = 100_000
+"""Enough to measure an AUC to about 0.005."""
 
 
 class Leak(NamedTuple):
@@ -118,12 +123,12 @@ def _held_out_auc(tally: np.ndarray) -> float:
 
 
 def _rates(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Each value's click rate in the first half, smoothed by one row of the overall rate."""
     return (counts[:, 1] + totals[1] / max(totals[:2].sum(), 1)) / (counts[:, 0] + counts[:, 1] + 1)
 
 
 def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> float:
-    _, places = np.unique(rates, return_inverse=True)
-    below, above = np.bincount(places, negatives), np.bincount(places, positives)
-    if min(below.sum(), above.sum()) < MIN_ROWS_PER_CLASS:
+    """Given how many rows of each class have each rate."""
+    if min(negatives.sum(), positives.sum()) < MIN_ROWS_PER_CLASS:
         return 0.5
-    return float((above * (below.cumsum() - below / 2)).sum() / (below.sum() * above.sum()))
+    return Outcomes(np.tile(rates, 2), np.repeat([0, 1], len(rates)), np.append(negatives, positives)).auc()

@@ -1,4 +1,4 @@
-"""From provisional numbers on disk to a dataset's folder."""
+"""From the scan's codes on disk to the ids in a dataset's folder."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -12,17 +12,18 @@ import xxhash
 from effselect import ranks
 from effselect.dataset.storage import PER_ID_ARRAYS, SPLITS, shard_folder, write_description
 from effselect.errors import require
-from effselect.kernels import kernel
 from effselect.reading.cells.value_table import stable_hashes
-from effselect.reading.counting.counts import Counted, Vocabulary
-from effselect.reading.scanning.rank_offsets import Places
+from effselect.reading.counting.counts import Candidates, CountedVocabulary
+from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.scan import Scan, ScannedField
 from effselect.reading.scanning.spool import Spool
 from effselect.reading.schema import Schema
 from effselect.reading.splits.events import TIMES
 
 BLOCK_CELLS = 1 << 21
+"""Ids that are put in order at a time: 8 MB, however many fields there are."""
 DIGEST_ROWS = 2000
+"""The first rows, whose cells are part of the rows' digest. Runs store that digest, so this must never change."""
 ROWS_DIGEST = "rows.txt"
 SPLIT_OF_ROWS = "splits.npy"
 """For each input row, the position of its split in `SPLITS`; one past those for a copy, which is in no split."""
@@ -32,29 +33,32 @@ def write_dataset(
     folder: Path,
     schema: Schema,
     scan: Scan,
-    places: Places,
+    rank_offsets: RankOffsets,
     all_splits: np.ndarray,
-    counted: Mapping[str, Counted],
+    counted: Mapping[str, CountedVocabulary],
     fingerprint: str,
     pool: Executor,
 ) -> None:
     """Each rank has a shard of each split. Of other ranks' shards, all but the ids is written."""
-    vocabularies, splits = {name: own.vocabulary for name, own in counted.items()}, places.own(all_splits)
-    layout = schema.layout(tuple(len(own.values) for own in vocabularies.values()))
+    vocabularies, splits = (
+        {name: vocabulary for name, (vocabulary, _) in counted.items()},
+        rank_offsets.local(all_splits),
+    )
+    layout = schema.layout(tuple(len(vocabulary.values) for vocabulary in vocabularies.values()))
     require(layout.table_rows < 2**31, "There are more than 2^31 candidate values. Raise --min-count.")
     for (_, stored), start in zip(counted.values(), layout.starts, strict=True):
         stored[stored > 0] += start
     values = pool.submit(_write_values, folder / "values.parquet", vocabularies)
-    labels = places.whole(scan.labels)
-    _write_per_row(folder, "labels", labels, places, all_splits)
+    per_row = {"labels": scan.labels}
     if scan.weights is not None:
-        _write_per_row(folder, "weights", places.whole(scan.weights.read(0, len(splits))), places, all_splits)
-    if (times := places.whole_times(scan.times)) is not None:
-        _write_per_row(folder, TIMES, times, places, all_splits)
+        per_row["weights"] = scan.weights.read()
+    if schema.time:
+        per_row[TIMES] = scan.times.read()
     if scan.groups is not None:
-        groups = scan.targets.shared_group_numbers()[scan.groups.read(0, len(splits))]
-        _write_per_row(folder, "groups", places.whole(groups), places, all_splits)
-    (folder / ROWS_DIGEST).write_text(" ".join(_rows_digests(labels, scan, places, vocabularies)), encoding="utf-8")
+        per_row["groups"] = scan.targets.shared_group_numbers()[scan.groups.read()]
+    for name, local in per_row.items():
+        _write_per_row(folder, name, rank_offsets.whole(local), rank_offsets, all_splits)
+    (folder / ROWS_DIGEST).write_text(" ".join(_rows_digests(scan, rank_offsets, vocabularies)), encoding="utf-8")
     shards = [shard_folder(folder, name, ranks.own()) for name in SPLITS]
     fields = [(field, counted[field.rule.vocabulary].stored) for field in scan.fields]
     _write_singles(shards, splits, [fields[number] for number in layout.single_fields], pool)
@@ -63,39 +67,43 @@ def write_dataset(
     values.result()
     np.save(folder / SPLIT_OF_ROWS, all_splits)
     schema.save(folder / "schema.json")
-    per_id = {name: np.concatenate([getattr(own, name) for own in vocabularies.values()]) for name in PER_ID_ARRAYS}
+    per_id = {
+        name: np.concatenate([getattr(vocabulary, name) for vocabulary in vocabularies.values()])
+        for name in PER_ID_ARRAYS
+    }
     write_description(folder, layout, fingerprint, **per_id)
 
 
-def _write_per_row(folder: Path, name: str, whole: np.ndarray, places: Places, all_splits: np.ndarray) -> None:
+def _write_per_row(
+    folder: Path, name: str, whole: np.ndarray, rank_offsets: RankOffsets, all_splits: np.ndarray
+) -> None:
     for rank in range(ranks.count()):
-        own, splits = places.of_rank(whole, rank), places.of_rank(all_splits, rank)
+        entries, splits = rank_offsets.of_rank(whole, rank), rank_offsets.of_rank(all_splits, rank)
         for number, split in enumerate(SPLITS):
             shard_folder(folder, split, rank).mkdir(exist_ok=True)
-            np.save(shard_folder(folder, split, rank) / f"{name}.npy", own[splits == number])
+            np.save(shard_folder(folder, split, rank) / f"{name}.npy", entries[splits == number])
 
 
-def _rows_digests(
-    labels: np.ndarray, scan: Scan, places: Places, vocabularies: Mapping[str, Vocabulary]
-) -> tuple[str, str]:
+def _rows_digests(scan: Scan, rank_offsets: RankOffsets, vocabularies: Mapping[str, Candidates]) -> tuple[str, str]:
     """Of all rows and of DATA's, however they are split or shared: by labels, values, and the first rows' cells."""
-    rows = max(min(DIGEST_ROWS - places.first, places.own_data_rows), 0)
-    positions = places.first + 1 + np.arange(rows)
+    labels = rank_offsets.whole(scan.labels)
+    rows = max(min(DIGEST_ROWS - rank_offsets.first, rank_offsets.local_data_rows), 0)
+    positions = rank_offsets.first + 1 + np.arange(rows)
 
     def first_cells(field: ScannedField) -> int:
         factors = positions if field.lengths is None else positions.repeat(field.lengths.read(0, rows))
         return int((stable_hashes(field.table.texts.take(field.codes.read(0, len(factors)))) * factors).sum())
 
     cells = ranks.summed(np.array([first_cells(field) for field in scan.fields]))
-    sums = np.append(cells, [own.digest for own in vocabularies.values()])
-    of_data = labels[: places.rows["train"]].tobytes() + cells.tobytes()
+    sums = np.append(cells, [vocabulary.digest for vocabulary in vocabularies.values()])
+    of_data = labels[: rank_offsets.rows["train"]].tobytes() + cells.tobytes()
     return xxhash.xxh3_128_hexdigest(labels.tobytes() + sums.tobytes()), xxhash.xxh3_128_hexdigest(of_data)
 
 
-def _write_values(path: Path, vocabularies: Mapping[str, Vocabulary]) -> None:
+def _write_values(path: Path, vocabularies: Mapping[str, Candidates]) -> None:
     parts = (
-        own.values.to_frame("value").select(pl.lit(name, pl.String).alias("field"), "value")
-        for name, own in vocabularies.items()
+        vocabulary.values.to_frame("value").select(pl.lit(name, pl.String).alias("field"), "value")
+        for name, vocabulary in vocabularies.items()
     )
     # Through memory, so that a full disk is Python's OSError and not one of Polars' errors.
     pl.concat(parts).write_parquet(buffer := io.BytesIO(), compression="lz4")
@@ -103,24 +111,17 @@ def _write_values(path: Path, vocabularies: Mapping[str, Vocabulary]) -> None:
 
 
 def _write_singles(
-    shards: Sequence[Path],
-    splits: np.ndarray,
-    fields: Sequence[tuple[ScannedField, np.ndarray]],
-    pool: Executor,
+    shards: Sequence[Path], splits: np.ndarray, fields: Sequence[tuple[ScannedField, np.ndarray]], pool: Executor
 ) -> None:
     outs = [Spool(shard / "ids.npy", np.int32, (len(fields),)) for shard in shards]
     size = max(1024, BLOCK_CELLS // max(1, len(fields)))
 
     def block_at(start: int) -> list[np.ndarray]:
-        own = splits[start : start + size]
-        columns, ids = (
-            np.empty((len(fields), len(own)), np.int32),
-            np.empty((len(own), len(fields)), np.int32),
-        )
+        block = splits[start : start + size]
+        columns = np.empty((len(fields), len(block)), np.int32)
         for column, (field, stored) in zip(columns, fields, strict=True):
-            stored.take(field.codes.read(start, len(own)), out=column, mode="clip")
-        _gather_rows(columns, own.argsort(kind="stable"), ids)
-        return np.split(ids, np.bincount(own, minlength=len(SPLITS)).cumsum())[: len(SPLITS)]
+            stored.take(field.codes.read(start, len(block)), out=column, mode="clip")
+        return [columns.T[block == split] for split in range(len(SPLITS))]
 
     # Two blocks are prepared while a third is written; more would only hold memory.
     starts = range(0, len(splits), size)
@@ -149,11 +150,3 @@ def _write_lists(
             ids.append(stored[codes[chosen.repeat(lengths)]])
         offsets.finish()
         ids.finish()
-
-
-@kernel(_nrt=False)
-def _gather_rows(columns: np.ndarray, order: np.ndarray, ids: np.ndarray) -> None:
-    for row in range(len(order)):
-        source = np.uint64(order[row])
-        for field in range(len(columns)):
-            ids[row, field] = columns[field, source]

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from effselect.reading.cells.chunks import Chunk, Column, Source, part_of
+from effselect.reading.cells.chunks import Chunk, Column, Source
 from effselect.reading.cells.texts import Texts
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -62,7 +62,7 @@ class Partitioned:
         self.header = source.header.extended(list(self._values), file.unlisted)
 
     def part(self, start: float, end: float) -> "Partitioned | None":
-        part = part_of(self._source, start, end)
+        part = self._source.part(start, end)
         return Partitioned(part, self._file) if part else None
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:

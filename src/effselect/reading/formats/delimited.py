@@ -20,14 +20,16 @@ from effselect.reading.formats.header_line import first_full_line, line_with_nam
 from effselect.reading.formats.stray_quotes import enclosed_rows
 from effselect.reading.formats.structs import Nesting
 from effselect.reading.formats.text_blocks import DECOMPRESSORS, UndecodableError, line_start, text_blocks
-from effselect.reading.formats.tokenizer import OPEN_QUOTE, TEXT_AFTER_QUOTE, Rows, Tokenizer
+from effselect.reading.formats.tokenizer import OPEN_QUOTE, TEXT_AFTER_QUOTE, TokenizedRows, Tokenizer
 from effselect.reading.limits import FORMATS, LONG_CELL, MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_LINES
 
 logger = logging.getLogger(__name__)
 
 # These can be decoded from any line on.
 STATELESS_ENCODINGS = ("utf-8", "ascii", "iso8859", "cp125")
+# Text that is tokenized at a time: thousands of rows, so that the calls per column and block cost little.
 BLOCK_BYTES = 8 << 20
+# Where the header is looked for: room for the most columns that are allowed, with names of 100 bytes.
 HEAD_BYTES = 1 << 20
 QUOTE_FAULTS = {
     OPEN_QUOTE: "a quote is opened and never closed. The file is cut off, or the quote is a stray one.",
@@ -60,8 +62,10 @@ class TextFormat:
 
 
 class _Piece(NamedTuple):
+    """A block of text, cut into cells. `line` is the number of its first line in the file."""
+
     data: np.ndarray
-    rows: Rows
+    rows: TokenizedRows
     line: int
     progress: float
     ends_in_line_break: bool
@@ -134,7 +138,7 @@ class DelimitedFile:
                 advice = f" {QUOTING_ADVICE}" if any(b'"' in text for text in piece.text) else ""
                 raise self._ragged(place(wrong[0]), found, self._named if found == width else width, advice)
             spans = rows.columns(kept, positions)
-            columns = {name: Column(Texts(piece.data, own)) for name, own in zip(names, spans, strict=True)}
+            columns = {name: Column(Texts(piece.data, cells)) for name, cells in zip(names, spans, strict=True)}
             total += len(kept)
             yield Chunk(columns, len(kept), place, piece.progress)
         require(total > 0 or self._span is not None, f"{self._path} has {'a header but ' * self._has_header}no rows.")
@@ -181,7 +185,7 @@ class DelimitedFile:
         except UndecodableError as error:
             raise error.refusal(self._path, line, unfinished.decode()) from None
 
-    def _check(self, rows: Rows, line: int) -> None:
+    def _check(self, rows: TokenizedRows, line: int) -> None:
         if rows.fault:
             raise InputError(f"{self._path}, line {line + rows.end_line}: {QUOTE_FAULTS[rows.fault]} {QUOTING_ADVICE}")
         if rows.longest_cell > MAX_CELL_BYTES:
@@ -210,7 +214,7 @@ class DelimitedFile:
         return InputError(f"{place}: expected {expected} cells but found {found}. {cause}{advice}")
 
     def _note(self, blank: int, ends_in_line_break: bool) -> None:
-        """Own up, once, to everything in the file that did not become a row."""
+        """Log, once, everything in the file that did not become a row."""
         if self._noted:
             return
         self._noted = True

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from effselect.reading.cells.chunks import Chunk, Header, chunk_rows, folded, row_place
+from effselect.reading.cells.chunks import Chunk, Header, Source, chunk_rows, folded, row_place
 from effselect.reading.formats.structs import Nesting
 from effselect.reading.formats.typed_cells import python_columns
 
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
-class DictRows:
+class DictRows(Source):
     """A key that some of the rows lack is a missing value in those. Each row may spell a key in its own case."""
 
     def __init__(self, rows: Sequence[Mapping[Any, Any]], nesting: Nesting) -> None:

@@ -9,6 +9,7 @@ import clevercsv
 from effselect.reading.cells.chunks import folded, untyped
 
 SEPARATORS = ",\t;|"
+# The sniffer tries every dialect on its sample, so that is kept short.
 SAMPLE_LINES, SAMPLE_CHARACTERS = 20, 8192
 
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from effselect.reading.formats.tokenizer import Rows
+from effselect.reading.formats.tokenizer import TokenizedRows
 
 _LF, _CR = b"\n\r"
 _LABEL = re.compile(rb"[-+]?[0-9.,]+|true|false|yes|no", re.IGNORECASE)
@@ -12,7 +12,7 @@ _LABEL = re.compile(rb"[-+]?[0-9.,]+|true|false|yes|no", re.IGNORECASE)
 FEW_LINES, MANY_LINES = 3, 10
 
 
-def enclosed_rows(text: bytes, rows: Rows, separator: str, label: int | None) -> tuple[int, int] | None:
+def enclosed_rows(text: bytes, rows: TokenizedRows, separator: str, label: int | None) -> tuple[int, int] | None:
     """The first and last line of the first row whose lines would each be a row if quotes were plain text.
 
     `rows` were cut from `text`. `label` is the position of a column that every row fills with a label.

@@ -89,7 +89,7 @@ class PolarsTable:
         return self._columns[name] if name in self._columns else _nulls()
 
 
-class PandasTable:
+class PandasTable(Source):
     def __init__(self, frame: Any, nesting: Nesting) -> None:
         names = [str(name) for name in frame.columns]
         Header(TABLE, names)  # refuses repeated names before they become keys

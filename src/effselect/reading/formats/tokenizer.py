@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from effselect.kernels import kernel
-from effselect.reading.cells.simd import WINDOW, places_of, trailing_zeros
+from effselect.reading.cells.simd import WINDOW, equal_bytes, trailing_zeros
 from effselect.reading.cells.texts import PADDING, byte_at, value_span
 
 _QUOTE, _BACKSLASH, _SPACE, _LF, _CR = b'"\\ \n\r'
@@ -19,7 +19,7 @@ _FIRST_CELL, _CELLS, _FILLED, _LINE = range(4)
 
 
 @dataclass(frozen=True)
-class Rows:
+class TokenizedRows:
     """The whole rows in a buffer. They are valid until the tokenizer's next call."""
 
     spans: np.ndarray  # uint32 [cells, 2]
@@ -52,7 +52,7 @@ class Tokenizer:
         self._escape = _BACKSLASH if quoting == "backslash" else _QUOTE
         self._spans, self._rows = np.empty((0, 2), np.uint32), np.empty((0, 4), np.int32)
 
-    def rows(self, data: np.ndarray, final: bool) -> Rows:
+    def rows(self, data: np.ndarray, final: bool) -> TokenizedRows:
         """Escaped quotes are undone in `data`. Unless `final`, a last row without its line break is left."""
         size = len(data) - PADDING
         if len(self._spans) <= size:
@@ -64,7 +64,7 @@ class Tokenizer:
             data, size, self._separator, self._quote, self._escape, final, self._spans, self._rows
         )
         first_cell, cells, filled, lines = self._rows[:count].T
-        return Rows(self._spans, first_cell, cells, filled, lines, *outcome)
+        return TokenizedRows(self._spans, first_cell, cells, filled, lines, *outcome)
 
 
 @kernel(_nrt=False)
@@ -131,8 +131,8 @@ def _plain_cells(
 ) -> tuple[int, int, int]:
     """Take the cells that end before the next quote or line break, which need only their separators."""
     for window in range(at, size - WINDOW, WINDOW):
-        stops = places_of(data, window, _QUOTE) | places_of(data, window, _LF) | places_of(data, window, _CR)
-        separators = places_of(data, window, separator) & (stops - np.uint64(1)) & ~stops
+        stops = equal_bytes(data, window, _QUOTE) | equal_bytes(data, window, _LF) | equal_bytes(data, window, _CR)
+        separators = equal_bytes(data, window, separator) & (stops - np.uint64(1)) & ~stops
         while separators:
             end = window + trailing_zeros(separators)
             spans[np.uint64(cell), 0], spans[np.uint64(cell), 1] = at, end

@@ -31,8 +31,8 @@ _LISTS = (list, tuple, np.ndarray, pl.Series)
 _PLAIN = (int, np.integer, decimal.Decimal, uuid.UUID, datetime.date, datetime.time)
 
 
-class _Facts(NamedTuple):
-    """A column without its texts, and how many those are."""
+class _CellsInfo(NamedTuple):
+    """How many texts a column has in a shared buffer, and the other attributes of its `Column`."""
 
     cells: int
     lengths: np.ndarray | None
@@ -42,15 +42,17 @@ class _Facts(NamedTuple):
 
 def typed_columns(cells: Mapping[str, pl.Series | list[Any]], place: Place) -> dict[str, Column]:
     """Series become one buffer together, as each call to Polars costs as much as thousands of cells."""
-    typed = {name: own for name, own in cells.items() if isinstance(own, pl.Series) and own.dtype != pl.Object}
-    columns = python_columns({name: list(own) for name, own in cells.items() if name not in typed}, place)
+    typed = {
+        name: column for name, column in cells.items() if isinstance(column, pl.Series) and column.dtype != pl.Object
+    }
+    columns = python_columns({name: list(column) for name, column in cells.items() if name not in typed}, place)
     if typed:
         strings, facts = zip(*(_strings(series, name, place) for name, series in typed.items()), strict=True)
         columns |= _cut(Texts.from_series(pl.concat(strings)), dict(zip(typed, facts, strict=True)), place)
     return columns
 
 
-def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _Facts]:
+def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _CellsInfo]:
     series = series.alias("cells")  # Polars would take a name such as * or ^a$ for a pattern
     dtype, lengths, inexact = series.dtype, None, None
     if isinstance(series.dtype, pl.Array):
@@ -75,7 +77,7 @@ def _strings(series: pl.Series, name: str, place: Place) -> tuple[pl.Series, _Fa
     elif isinstance(series.dtype, pl.Datetime):
         series = series.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("%:z" if series.dtype.time_zone else ""))
     try:
-        return series.cast(pl.String), _Facts(len(series), lengths, from_floats, inexact)
+        return series.cast(pl.String), _CellsInfo(len(series), lengths, from_floats, inexact)
     except pl.exceptions.PolarsError:
         raise unusable(place(0), name, f"{series.dtype} cells that are not UTF-8 text") from None
 
@@ -109,16 +111,16 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
     """All columns share one buffer, which keeps a single row quick."""
     strings: list[str] = []
     facts = {}
-    for name, own in cells.items():
+    for name, column in cells.items():
         start, lengths, from_floats, inexact = len(strings), None, False, None
-        if all(type(cell) is str for cell in own):
-            strings.extend(own)
+        if all(type(cell) is str for cell in column):
+            strings.extend(column)
         else:
-            if any(isinstance(cell, _LISTS) for cell in own):
-                lists = [cell if isinstance(cell, _LISTS) else [cell] for cell in own]
+            if any(isinstance(cell, _LISTS) for cell in column):
+                lists = [cell if isinstance(cell, _LISTS) else [cell] for cell in column]
                 lengths = np.array([len(elements) for elements in lists], np.int64)
-                own = [element for elements in lists for element in elements]
-            for position, cell in enumerate(own):
+                column = [element for elements in lists for element in elements]
+            for position, cell in enumerate(column):
                 if isinstance(cell, float | np.floating):
                     from_floats |= cell == cell
                     if inexact is None and _EXACT_BELOW[getattr(cell, "itemsize", 8)] <= abs(float(cell)) < np.inf:
@@ -127,7 +129,7 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
                     row = position if lengths is None else lengths.cumsum().searchsorted(position, "right")
                     raise unusable(place(int(row)), name, f"a cell of the type {type(cell).__name__}")
                 strings.append(text)
-        facts[name] = _Facts(len(strings) - start, lengths, bool(from_floats), inexact)
+        facts[name] = _CellsInfo(len(strings) - start, lengths, bool(from_floats), inexact)
     try:
         texts = Texts.from_strings(strings)
     except UnicodeEncodeError as error:
@@ -135,7 +137,7 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
     return _cut(texts, facts, place)
 
 
-def _cut(texts: Texts, facts: Mapping[str, _Facts], place: Place) -> dict[str, Column]:
+def _cut(texts: Texts, facts: Mapping[str, _CellsInfo], place: Place) -> dict[str, Column]:
     """The columns whose texts lie end to end."""
     columns, start = {}, 0
     for name, (cells, lengths, from_floats, inexact) in facts.items():

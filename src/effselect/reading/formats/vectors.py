@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from effselect.errors import require
-from effselect.reading.cells.chunks import Chunk, Column, Source, part_of
+from effselect.reading.cells.chunks import Chunk, Column, Source
 
 
 class WithoutVectors:
@@ -15,7 +15,7 @@ class WithoutVectors:
         self._source, self._declared_ids, self.header = source, declared_ids, source.header
 
     def part(self, start: float, end: float) -> "WithoutVectors | None":
-        part = part_of(self._source, start, end)
+        part = self._source.part(start, end)
         return WithoutVectors(part, self._declared_ids) if part else None
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:

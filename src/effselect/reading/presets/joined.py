@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from effselect.reading.cells.chunks import Chunk, Column, Header
+from effselect.reading.cells.chunks import Chunk, Column, Header, Source
 from effselect.reading.cells.numbers import numbers_in
 from effselect.reading.cells.texts import Texts
 from effselect.reading.cells.value_table import ValueTable
@@ -48,7 +48,7 @@ class _Details:
         }
 
 
-class MovieLensFiles:
+class MovieLensFiles(Source):
     """ratings.dat with users.dat."""
 
     RATINGS = ("user", "movie", "rating", "time")
@@ -70,7 +70,7 @@ class MovieLensFiles:
             yield replace(chunk, columns={name: columns[self.header.find(name)] for name in names})
 
 
-class AliCcpFiles:
+class AliCcpFiles(Source):
     """A sample skeleton with its common features. Training leaves out conversions that had no click."""
 
     SKELETON = ("sample", "click", "conversion", "common_index", "feature_count", "features")
@@ -122,7 +122,7 @@ class AliCcpFiles:
         last = np.full((len(ALI_CCP_FIELDS), chunk.rows), -1)
         np.maximum.at(last, (fields[known], rows[known]), known)
         spans = np.concatenate([rests.spans[::2], np.zeros((1, 2), np.uint32)])[last]
-        ids = {name: Column(Texts(triples.data, own)) for name, own in zip(ALI_CCP_FIELDS, spans, strict=True)}
+        ids = {name: Column(Texts(triples.data, cells)) for name, cells in zip(ALI_CCP_FIELDS, spans, strict=True)}
         return replace(chunk, columns=chunk.columns | ids)
 
 

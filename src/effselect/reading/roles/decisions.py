@@ -15,7 +15,7 @@ from effselect.reading.options import DataOptions
 from effselect.reading.roles import decimals, spelling
 from effselect.reading.roles.declared import Roles, chunks_of
 from effselect.reading.roles.doubts import Doubt
-from effselect.reading.scanning.samples import Sample, ScannedRows
+from effselect.reading.scanning.samples import CellSample, ScannedRows
 from effselect.reading.scanning.scan import Scan
 from effselect.reading.schema import FieldRule, Schema
 
@@ -42,19 +42,23 @@ class Decisions:
     def _id_columns(self) -> Iterable[str]:
         return [name for name, rule in self._rules.items() if rule.transform == "text" and not rule.multi_valued]
 
-    def _as_dates(self, name: str, sample: Sample) -> None:
+    def _as_dates(self, name: str, sample: CellSample) -> None:
         reason = self.reasons.get(name, "it holds dates, but not the event's")
         self._settle(name, reason, transform="time_bins", time_format=self._time_format(name, sample))
 
-    def _as_numbers(self, name: str, sample: Sample, reason: str) -> None:
+    def _as_numbers(self, name: str, sample: CellSample, reason: str) -> None:
         self._rules[name] = decimals.with_decimal_mark(self._rules[name], sample.forms, self._options.decimal)
         self._settle(name, reason, transform="bins", booleans=None)
 
-    def _leave_out(self, name: str, reason: str, *, is_read: bool = False) -> None:
-        if not is_read:
-            self.doubts = [doubt for doubt in self.doubts if (doubt.column, doubt.option) != (name, "time_format")]
+    def _leave_out(self, name: str, reason: str, *, is_split_by: bool = False) -> None:
+        if not is_split_by:
+            self._accept_time_format(name)
         self._settle(name, reason)
         del self._rules[name]
+
+    def _accept_time_format(self, name: str) -> None:
+        """Go by the likelier of a column's date formats without asking, as no split or feature depends on it."""
+        self.doubts = [doubt for doubt in self.doubts if (doubt.column, doubt.option) != (name, "time_format")]
 
     def _settle(self, name: str, reason: str, **changes: object) -> None:
         self._revise(name, **changes)
@@ -64,7 +68,7 @@ class Decisions:
     def _revise(self, name: str, **changes: object) -> None:
         self._rules[name] = replace(self._rules[name], **changes)  # type: ignore[arg-type]
 
-    def _time_format(self, name: str, sample: Sample) -> str | None:
+    def _time_format(self, name: str, sample: CellSample) -> str | None:
         """None for plain numbers. --time-format is for the columns that it fits."""
         given = self._options.time_format
         if given and fits_format(sample.values, given):
@@ -79,7 +83,7 @@ class Decisions:
         return given if ambiguity and given else time_format
 
     def _are_mistakes(self, name: str, forms: np.ndarray) -> bool:
-        """Deals with text among a column's numbers. Much of it makes the column ids after all."""
+        """Whether the text among a column's numbers is a mistake to report. If there is much, the column is ids."""
         if name in self._roles.open and forms[OTHER] > spelling.MAX_STRAY_SHARE * forms[1:].sum():
             self._rules[name], self.reasons[name] = FieldRule.of(name), "it holds text"
             return False
@@ -90,9 +94,9 @@ class Decisions:
         self.doubts.append(Doubt(name, str(error), "categorical", name))
         return True
 
-    def _check_exact(self, scan: Scan, name: str, first: Sample, rows: ScannedRows) -> None:
-        """Of a column of ids, which a float may have rounded."""
-        error = next(filter(None, ranks.gathered(scan.field(name).objection)), None)
+    def _check_exact(self, scan: Scan, name: str, first: CellSample, rows: ScannedRows) -> None:
+        """Add a doubt if a column of ids has passed through floats, which lose the last digits of long ones."""
+        error = next(filter(None, ranks.gathered(scan.field(name).inexact_error)), None)
         if not error and not first.forms[OTHER] and rows[name].forms[ROUNDED]:
             chunk, position = decimals.first_cell(self._sources, name, [ROUNDED])
             error = None if rows[name].forms[OTHER] else lost_digits(chunk, name, position)

@@ -117,13 +117,13 @@ class Roles:
         """The preset's fields, and then any other column that the user gave a feature's role."""
         header, rules = self.header, []
         declared = {rule.column: rule for rule in self._plain_rules() if rule.column in self._claims}
-        for rule in (*preset.fields, *(own for own in preset.optional_fields if header.match(own.column))):
+        for rule in (*preset.fields, *(extra for extra in preset.optional_fields if header.match(extra.column))):
             claim = self._claims.get(header.match(rule.name) or rule.name)
             if claim in _NO_FEATURE and not (claim == "time" and rule.transform in CALENDAR):
                 continue
             column = header.find(rule.column, f", which --preset {self._options.preset} needs")
-            own = declared.pop(column, None) if folded(rule.name) == folded(column) else None
-            rules.append(own or replace(rule, column=column))
+            override = declared.pop(column, None) if folded(rule.name) == folded(column) else None
+            rules.append(override or replace(rule, column=column))
         return [*rules, *declared.values()]
 
     def _completed(self, rule: FieldRule) -> FieldRule:
@@ -164,8 +164,10 @@ def _shared_vocabularies(texts: Sequence[str], header: Header) -> dict[str, str]
         names = [header.find(name, " for --shared") for name in text.split("+")]
         require(len(set(names)) > 1, f"--shared {text!r} needs two different columns.")
         merged = {vocabularies.setdefault(name, name) for name in names}
-        first = next(own for own in vocabularies.values() if own in merged)
-        vocabularies = {name: first if own in merged else own for name, own in vocabularies.items()}
+        first = next(vocabulary for vocabulary in vocabularies.values() if vocabulary in merged)
+        vocabularies = {
+            name: first if vocabulary in merged else vocabulary for name, vocabulary in vocabularies.items()
+        }
     return vocabularies
 
 

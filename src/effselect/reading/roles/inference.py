@@ -21,7 +21,7 @@ from effselect.reading.roles.event_time import behave_as_times
 from effselect.reading.roles.names import names_a_time, names_an_id
 from effselect.reading.roles.order import order_effect
 from effselect.reading.roles.outcomes import outcome_doubts
-from effselect.reading.scanning.samples import Sample, ScannedRows, first_rows
+from effselect.reading.scanning.samples import CellSample, ScannedRows, first_rows
 from effselect.reading.scanning.scan import Scan
 from effselect.reading.schema import FieldRule
 
@@ -42,8 +42,10 @@ class Inference(Decisions):
         for rule in roles.schema.fields:
             self._from_first_rows(rule, self._first[rule.column])
         self._bin_scaled_counters()
-        if (time := self._schema.time) and self._schema.split == "time":
+        if time := self._schema.time:
             self._schema = replace(self._schema, time_format=self._time_format(time, self._first[time]))
+            if self._schema.split != "time":
+                self._accept_time_format(time)
         if weight := self._schema.weight:
             forms = decimals.forms_until_proof(self._data, weight)
             self._schema = replace(self._schema, weight_decimal=options.decimal or decimals.decimal_mark(forms))
@@ -92,7 +94,7 @@ class Inference(Decisions):
         """From the forms of all training cells of each numeric column. `training` marks this rank's such rows."""
         forms = {}
         for field in scan.fields:
-            if field.waits and field.rule.transform == "bins":
+            if field.needs_bins and field.rule.transform == "bins":
                 name = field.rule.name
                 forms[name], everywhere = ranks.summed(np.array([field.number_forms(training), field.number_forms()]))
                 self._rules[name] = decimals.with_decimal_mark(field.rule, forms[name], self._options.decimal)
@@ -116,7 +118,7 @@ class Inference(Decisions):
         leaking = {doubt.column for doubt in found}
         self.doubts = [doubt for doubt in self.doubts if doubt.column not in leaking] + found
 
-    def _from_first_rows(self, rule: FieldRule, sample: Sample) -> None:
+    def _from_first_rows(self, rule: FieldRule, sample: CellSample) -> None:
         name = rule.name
         if rule.transform == "text" and spellings_in(sample.table):
             self._revise(name, booleans=LOWER_CASE)
@@ -140,7 +142,7 @@ class Inference(Decisions):
         elif name in self.open and sample.share(OTHER) > 0.5 and len(sample.values) > FEW_NUMBERS:
             self._by_spelling(name, sample)
 
-    def _by_spelling(self, name: str, sample: Sample, *, decides_ids: bool = True) -> bool:
+    def _by_spelling(self, name: str, sample: CellSample, *, decides_ids: bool = True) -> bool:
         """Whether that settles the role. Whole numbers are left to `_by_order`."""
         if spelling.is_bracketed(sample):
             if spelling.is_vector(sample):
@@ -193,8 +195,8 @@ class Inference(Decisions):
                 name = doubt.column if self._options.split else name
             if name is None or (doubt and not by_time):
                 return
-            time_format, times = self._rules[name].time_format if by_time else None, dates[name]
-            self._leave_out(name, reason, is_read=by_time)
+            time_format, times = self._rules[name].time_format, dates[name]
+            self._leave_out(name, reason, is_split_by=by_time)
             split = "time" if by_time else self._schema.split
             self._schema = replace(self._schema, time=name, time_format=time_format, split=split)
         for name in dates:
@@ -214,7 +216,7 @@ def _as_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
     return event_time.counted_times(name, numbers) if seconds is None else seconds
 
 
-def _why_ids(name: str, sample: Sample) -> str | None:
+def _why_ids(name: str, sample: CellSample) -> str | None:
     """None for whole numbers that could be a quantity."""
     if spelling.is_text(sample):
         return "it holds booleans" if len(sample.values) <= 3 and spellings_in(sample.table) else "it holds text"

@@ -5,7 +5,7 @@ import polars as pl
 
 from effselect.reading.cells import numbers
 from effselect.reading.cells.brackets import BRACKETED
-from effselect.reading.scanning.samples import Sample
+from effselect.reading.scanning.samples import CellSample
 
 FRACTIONS = [numbers.FRACTION, numbers.POINT, numbers.COMMA, *numbers.AMBIGUOUS]
 MAX_STRAY_SHARE = 0.05
@@ -16,15 +16,15 @@ MAX_VERSIONS = 500
 """With so few values, little is lost if they are prices after all."""
 
 
-def is_text(sample: Sample) -> bool:
+def is_text(sample: CellSample) -> bool:
     return sample.share(numbers.OTHER) > MAX_STRAY_SHARE
 
 
-def has_fractions(sample: Sample) -> bool:
+def has_fractions(sample: CellSample) -> bool:
     return sample.share(FRACTIONS) >= MIN_FRACTION_SHARE and not is_text(sample)
 
 
-def is_bracketed(sample: Sample) -> bool:
+def is_bracketed(sample: CellSample) -> bool:
     """Every cell is, and some cell is empty or has two elements, unlike `[deleted]`. Ranges as `[0,10]` touch."""
     if not sample.forms[numbers.OTHER] or sample.share(numbers.OTHER) < 1 or sample.share_matching(BRACKETED) < 0.95:
         return False
@@ -37,16 +37,16 @@ def is_bracketed(sample: Sample) -> bool:
     return sample.share_matching(r"^\[(\s*|[\d\s]+|.*,.*|['\"](?s:.*))\]$") > 0
 
 
-def is_vector(sample: Sample) -> bool:
+def is_vector(sample: CellSample) -> bool:
     """Bracketed lists of numbers with fractions."""
     return sample.share_matching(r"^\[[\d\s,.eE+-]*\d\.\d*[1-9][\d\s,.eE+-]*\]$") > 0.5
 
 
-def has_leading_zeros(sample: Sample) -> bool:
+def has_leading_zeros(sample: CellSample) -> bool:
     return sample.share_matching(r"^0\d") >= MIN_FRACTION_SHARE
 
 
-def are_versions(sample: Sample) -> bool:
+def are_versions(sample: CellSample) -> bool:
     """Some have three parts, or end in a zero that neither a float nor a fixed number of decimals explains."""
     if sample.from_floats or len(sample.values) > MAX_VERSIONS:
         return False
@@ -58,7 +58,7 @@ def are_versions(sample: Sample) -> bool:
     return not is_decimal and minors.str.contains(r"\d0$").any()
 
 
-def longest_comma_list(sample: Sample) -> int:
+def longest_comma_list(sample: CellSample) -> int:
     """The most elements in a cell, where cells such as `12,57` look like lists of ids. Otherwise 0.
 
     Unlike decimals, what follows a comma then has no leading zero, and also occurs first or alone.

@@ -1,14 +1,6 @@
-"""Cuts through sorted numbers that never part equal ones: for bins, and for splits by time."""
+"""Edges of quantile bins that never part equal numbers."""
 
 import numpy as np
-
-
-def nearest_cuts(ordered: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """For each position, the nearest one where the value changes. Needs two distinct values."""
-    values = ordered[np.minimum(targets, len(ordered) - 1)]
-    before, after = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
-    earlier = (before > 0) & ((targets - before <= after - targets) | (after == len(ordered)))
-    return np.where(earlier, before, after)
 
 
 def quantile_edges(numbers: np.ndarray, bins: int) -> tuple[float, ...]:
@@ -26,13 +18,13 @@ def quantile_edges(numbers: np.ndarray, bins: int) -> tuple[float, ...]:
             if cap > 0.99 * before:
                 break
         ends = np.minimum(sizes, cap).cumsum()
-        places = np.interp(np.arange(1, bins) * ends[-1] / bins, ends[:-1], np.arange(len(cuts)))
-        cuts = cuts[np.unique(places.round().astype(int))]
+        targets = np.interp(np.arange(1, bins) * ends[-1] / bins, ends[:-1], np.arange(len(cuts)))
+        cuts = cuts[np.unique(targets.round().astype(int))]
     return tuple(dict.fromkeys(_short_number_between(ordered[cut - 1], ordered[cut]) for cut in cuts))
 
 
 def _short_number_between(low: float, high: float) -> float:
-    """It reads well, and no training value is so near that the last bit of a parser would matter."""
+    """A number of few digits in the middle half of the gap, so that a parser's last bit never changes a bin."""
     middle, room = low / 2 + high / 2, high / 4 - low / 4
     rounded = (float(f"{middle:.{digits}e}") for digits in range(17))
     return next((edge for edge in rounded if abs(edge - middle) <= room and edge > low), float(high))

@@ -12,21 +12,24 @@ from effselect import ranks
 from effselect.reading.cells.chunks import Column, Source
 from effselect.reading.cells.numbers import BLANK, FORMS, parse_numbers
 from effselect.reading.cells.value_table import ValueTable
-from effselect.reading.scanning.rank_offsets import Places
+from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.scan import Scan
+from effselect.reading.scanning.spool import blocks_of
 
 FIRST_ROWS = 5000
+"""Rows whose spelling decides how a column is scanned. They come in the first block of most files."""
 SAMPLE_ROWS = 60_000
 """Enough to show a relation to the label that is worth 0.001 AUC."""
 SAMPLE_CELLS = 1 << 23
 """Bounds the samples of a table with very many columns."""
 MIN_PAIRS = 10
+"""Unless chance would make this many pairs of rows differ, their being equal shows nothing."""
 MAX_CHANGE_SHARE = 0.05
 """An attribute may change now and then, as a price does: this share of how often it differs between any two rows."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class CellSample:
     """Some cells of one column, in the order of the rows. Cell i is value `codes[i]` of the table."""
 
     table: ValueTable
@@ -79,7 +82,7 @@ class Sample:
         return parse_numbers(Column(self.table.texts, from_floats=self.from_floats), ".")
 
 
-def first_rows(sources: Sequence[Source], names: Sequence[str]) -> dict[str, Sample]:
+def first_rows(sources: Sequence[Source], names: Sequence[str]) -> dict[str, CellSample]:
     parts: dict[str, list[Column]] = {name: [] for name in names}
     wanted = _bounded(FIRST_ROWS, len(names))
     for chunk in (chunk for source in sources for chunk in source.chunks(names)):
@@ -88,44 +91,46 @@ def first_rows(sources: Sequence[Source], names: Sequence[str]) -> dict[str, Sam
             parts[name].append(Column(column.texts.take(slice(cells)), column.lengths, column.from_floats))
         if (wanted := wanted - chunk.rows) <= 0:
             break
-    return {name: Sample.of(columns) for name, columns in parts.items()}
+    return {name: CellSample.of(columns) for name, columns in parts.items()}
 
 
 class ScannedRows:
     """The same few rows of each scanned column, fetched when first asked for. All ranks must ask alike."""
 
-    def __init__(self, scan: Scan, places: Places, groups: Sequence[np.ndarray]) -> None:
+    def __init__(self, scan: Scan, rank_offsets: RankOffsets, groups: Sequence[np.ndarray]) -> None:
         """Takes evenly spaced rows from each of the `groups`, which are masks over all ranks' rows of DATA."""
-        self._scan, self._samples = scan, dict[str, Sample]()
+        self._scan, self._samples = scan, dict[str, CellSample]()
         most = _bounded(SAMPLE_ROWS, len(scan.fields)) // len(groups)
         self.rows = np.sort(np.concatenate([_evenly_spaced(np.flatnonzero(group), most) for group in groups]))
-        local = self.rows - places.first
-        self._local = local[(local >= 0) & (local < places.own_data_rows)]
+        local = self.rows - rank_offsets.first
+        self._local = local[(local >= 0) & (local < rank_offsets.local_data_rows)]
 
-    def __getitem__(self, name: str) -> Sample:
+    def __getitem__(self, name: str) -> CellSample:
         if name not in self._samples:
             field = self._scan.field(name)
             codes = self._picked((rows, codes) for rows, codes, _ in field.blocks()).astype(int)
             table = ValueTable()  # holds only these rows' text, as it may be sent to other ranks
             codes = table.add(field.table.texts.take(codes))
-            self._samples[name] = Sample.of(ranks.gathered(Column(table.texts.take(codes), None, field.from_floats)))
+            self._samples[name] = CellSample.of(
+                ranks.gathered(Column(table.texts.take(codes), None, field.from_floats))
+            )
         return self._samples[name]
 
-    def distinct(self, name: str, most: int) -> Sample:
+    def distinct(self, name: str, most: int) -> CellSample:
         """Every value in any row of a column, or else more than `most` of them."""
         field, table = self._scan.field(name), ValueTable()
         table.add(field.table.texts.take(slice(most + 2)))  # one may be the missing value
-        return Sample.of(ranks.gathered(Column(table.texts, None, field.from_floats)))
+        return CellSample.of(ranks.gathered(Column(table.texts, None, field.from_floats)))
 
     def numbers(self, name: str) -> np.ndarray:
         """Of a column that was scanned as numbers or times."""
-        return np.concatenate(ranks.gathered(self._picked(self._scan.field(name).numbers.blocks())))
+        return np.concatenate(ranks.gathered(self._picked(blocks_of(self._scan.field(name).numbers))))
 
     def times(self) -> np.ndarray:
-        return np.concatenate(ranks.gathered(self._picked(self._scan.times.blocks())))
+        return np.concatenate(ranks.gathered(self._picked(blocks_of(self._scan.times))))
 
     def owner_of(self, cells: np.ndarray, id_columns: Iterable[str]) -> str | None:
-        """The first of these columns whose value settles the cell, as an item settles its price."""
+        """The first of these columns whose value determines the cell, as an item determines its price."""
         _, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
         chance = 1 - ((counts / len(cells)) ** 2).sum()
         for name in id_columns:

@@ -8,6 +8,7 @@ from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
 BLOCK_ROWS = 1 << 18
+"""Rows that are read back at a time: 1 MB of codes, which is little memory and yet few calls."""
 
 
 class Spool:
@@ -33,14 +34,9 @@ class Spool:
             npy.write_array_header_1_0(file, {"descr": self._dtype.str, "fortran_order": False, "shape": shape})
             return file.tell()
 
-    def read(self, start: int, count: int) -> np.ndarray:
-        """Some entries of a flat array."""
+    def read(self, start: int = 0, count: int = -1) -> np.ndarray:
+        """Some entries of a flat array; by default, all."""
         return np.fromfile(self._path, self._dtype, count, offset=self._start + start * self._dtype.itemsize)
-
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        for start in range(0, self._rows, BLOCK_ROWS):
-            block = self.read(start, BLOCK_ROWS)
-            yield slice(start, start + len(block)), block
 
     def remove(self) -> None:
         self._path.unlink()
@@ -67,3 +63,10 @@ class CodeSpool:
                 count -= taken
             start = max(start - len(spool), 0)
         return np.concatenate([np.empty(0, np.int32), *parts])
+
+
+def blocks_of(spool: Spool | CodeSpool) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each run of rows, with its entries."""
+    for start in range(0, len(spool), BLOCK_ROWS):
+        block = spool.read(start, BLOCK_ROWS)
+        yield slice(start, start + len(block)), block

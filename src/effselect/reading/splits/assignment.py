@@ -9,8 +9,7 @@ from effselect.dataset.storage import SPLITS
 from effselect.errors import InputError, require
 from effselect.reading.options import DataOptions
 from effselect.reading.presets.catalog import Preset
-from effselect.reading.scanning.quantiles import nearest_cuts
-from effselect.reading.scanning.rank_offsets import Places
+from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.scan import Scan
 from effselect.reading.schema import Schema
 from effselect.reading.splits.copies import find_copies
@@ -18,6 +17,7 @@ from effselect.reading.splits.copies import find_copies
 logger = logging.getLogger(__name__)
 
 TRAIN, VALID, TEST, COPY = range(4)
+# Of DATA, for each held-out split that is not given: the usual 8:1:1 of click benchmarks.
 SHARE = 0.1
 # Under half of the rows, less is learned than is held out. The margin lets four days of about equal size stay whole.
 MIN_TRAINING_SHARE = 0.45
@@ -33,25 +33,28 @@ _WORDS = ("training", "validation", "test")
 
 
 def assign_splits(
-    scan: Scan, places: Places, schema: Schema, options: DataOptions, preset: Preset | None
+    scan: Scan, rank_offsets: RankOffsets, schema: Schema, options: DataOptions, preset: Preset | None
 ) -> tuple[np.ndarray, str]:
     """uint8 per row of all ranks: its position in `SPLITS`, or `COPY`. Also the kind of split that it came to."""
-    labels, times = places.whole(scan.labels), places.whole_times(scan.times)
-    splits = np.repeat(np.array([SPLITS.index(name) for name in places.rows], np.uint8), list(places.rows.values()))
+    labels = rank_offsets.whole(scan.labels)
+    times = rank_offsets.whole(scan.times.read()) if schema.split == "time" else None
+    splits = np.repeat(
+        np.array([SPLITS.index(name) for name in rank_offsets.rows], np.uint8), list(rank_offsets.rows.values())
+    )
     # Kept together, copies would still cross the gate's folds and the leak guard's halves, and count several times.
-    splits[find_copies(scan, places, schema, labels, times)] = COPY
-    shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in places.rows}
+    splits[find_copies(scan, rank_offsets, schema, labels, times if len(rank_offsets.rows) == 1 else None)] = COPY
+    shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in rank_offsets.rows}
     random, kind, data = np.random.default_rng(options.seed), schema.split, splits == TRAIN
     if preset and list(shares) == [VALID]:
         shares = {VALID: preset.valid_share}
         if preset.halves_test:
             given = splits == TEST
-            splits[given], shares = _stratified(labels[given], TEST, {VALID: 0.5}, random), {}
+            splits[given], shares = stratified_splits(labels[given], TEST, {VALID: 0.5}, random), {}
     if shares and kind == "time":
         assert times is not None
         times = times[data]
         if times.min() < times.max():
-            splits[data] = _by_time(times, labels[data], shares, str(schema.time), random)
+            splits[data] = splits_by_time(times, labels[data], shares, str(schema.time), random)
         else:
             require(
                 not (options.time or options.split),
@@ -61,14 +64,17 @@ def assign_splits(
             logger.warning("Column %r holds one time only, so rows are split at random.", schema.time)
             kind = "random"
     if shares and kind == "random":
-        splits[data] = _stratified(labels[data], TRAIN, shares, random)
-    _require_both_classes(scan, places.own(splits), schema)
+        splits[data] = stratified_splits(labels[data], TRAIN, shares, random)
+    _require_both_classes(scan, rank_offsets.local(splits), schema)
     if scan.weights is not None:
-        _require_usable_weights(places.whole(scan.weights.read(0, len(scan.weights))), labels, splits, schema)
+        _require_usable_weights(rank_offsets.whole(scan.weights.read()), labels, splits, schema)
     return splits, kind if shares else "given"
 
 
-def _stratified(labels: np.ndarray, rest: int, shares: dict[int, float], random: np.random.Generator) -> np.ndarray:
+def stratified_splits(
+    labels: np.ndarray, rest: int, shares: dict[int, float], random: np.random.Generator
+) -> np.ndarray:
+    """A split for each row, drawn within each class. `shares` is by held-out split; the other rows go to `rest`."""
     splits, positives = np.empty(len(labels), np.uint8), np.count_nonzero(labels)
     rarer = int(2 * positives < len(labels))
     few = min(positives, len(labels) - positives)
@@ -85,7 +91,7 @@ def _stratified(labels: np.ndarray, rest: int, shares: dict[int, float], random:
     return splits
 
 
-def _by_time(
+def splits_by_time(
     times: np.ndarray, labels: np.ndarray, shares: dict[int, float], name: str, random: np.random.Generator
 ) -> np.ndarray:
     """No row is later than any of the next split's. Equal times stay together unless that starves a split."""
@@ -116,7 +122,11 @@ def _by_whole_times(times: np.ndarray, shares: dict[int, float]) -> np.ndarray |
             return None
         wanted = round(shares[split] * len(times))
         least = max(1, min(round(MIN_HELD_OUT_PART * wanted), ENOUGH_HELD_OUT_ROWS))
-        nearest = int(nearest_cuts(ordered[:end], np.array([max(0, end - wanted)]))[0])
+        target = max(0, end - wanted)
+        time = ordered[min(target, end - 1)]
+        before, after = int(ordered.searchsorted(time)), int(ordered.searchsorted(time, "right"))
+        # The end of that time's rows which is nearer to the target, unless it leaves one side empty.
+        nearest = before if before > 0 and (target - before <= after - target or after == end) else after
         end = min(nearest, int(ordered.searchsorted(ordered[end - least])))
         if end < MIN_TRAINING_SHARE * len(times):
             return None

@@ -8,6 +8,7 @@ rows repeat beyond chance, and an easy label agrees without any copy.
 import logging
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
 
@@ -15,11 +16,17 @@ import numpy as np
 
 from effselect import ranks
 from effselect.errors import require
-from effselect.reading.scanning.rank_offsets import Places
+from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.scan import Scan
 from effselect.reading.schema import Schema
 from effselect.reading.splits.events import mixed
-from effselect.reading.splits.row_hashes import RowHashes, count_repeats, first_rows, scanned_columns, unscanned_columns
+from effselect.reading.splits.row_hashes import (
+    RowHashes,
+    count_repeats,
+    first_positions,
+    scanned_columns,
+    unscanned_columns,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -41,29 +48,34 @@ FALSE_ALARMS = 1e-6
 MAX_OVERLAP = 0.2
 
 
-def find_copies(scan: Scan, places: Places, schema: Schema, labels: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+def find_copies(
+    scan: Scan, rank_offsets: RankOffsets, schema: Schema, labels: np.ndarray, times: np.ndarray | None
+) -> np.ndarray:
     """Per row of all ranks, whether it repeats an earlier row's event. Given splits that are copies are refused."""
-    least = max(MIN_REPEATS, round(MIN_REPEATED_SHARE * min(places.rows.values())))
+    least = max(MIN_REPEATS, round(MIN_REPEATED_SHARE * min(rank_offsets.rows.values())))
     copies = np.zeros(len(labels), bool)
-    if RowHashes(scanned_columns(scan, places, times, by_code=ranks.count() == 1), places).keys(least) is None:
+    if (
+        RowHashes(scanned_columns(scan, rank_offsets, times, by_code=ranks.count() == 1), rank_offsets).keys(least)
+        is None
+    ):
         return copies
-    scanned = scanned_columns(scan, places, times)
-    numbers, others = unscanned_columns(scan, places, schema, times)
-    inputs = np.repeat(np.arange(len(places.rows), dtype=np.uint8), list(places.rows.values()))
+    scanned = scanned_columns(scan, rank_offsets, times)
+    numbers, others = unscanned_columns(scan, rank_offsets, schema, times)
+    inputs = np.repeat(np.arange(len(rank_offsets.rows), dtype=np.uint8), list(rank_offsets.rows.values()))
     attempts = [(others + numbers + scanned, DISAGREEMENT)]
     if others:
         attempts.append((numbers + scanned, DISAGREEMENT_DESPITE_A_DIFFERENCE))
     for columns, disagreement in attempts:
-        hashes = RowHashes(columns, places)
+        hashes = RowHashes(columns, rank_offsets)
         if (keys := hashes.keys(least)) is None:
             continue
-        rows = _Rows(keys, labels, inputs, cache(hashes.log_chances))
-        for search in (_whole_deliveries, _repeated_runs, _repeated_rows):
+        rows = _KeyedRows(keys, labels, inputs, cache(hashes.log_chances))
+        for search in (_whole_deliveries, _repeated_runs, _KeyedRows.copies):
             copies[~copies] = search(rows.without(copies), disagreement)
         if copies.any():
-            _refuse_overlap(rows, copies, list(places.rows))
+            _refuse_overlap(rows, copies, list(rank_offsets.rows))
     if copies.any():
-        counts = zip(places.rows, np.bincount(inputs[copies], minlength=3), strict=False)
+        counts = zip(rank_offsets.rows, np.bincount(inputs[copies], minlength=3), strict=False)
         logger.warning(
             "Each event counts once, so rows that are copies of earlier ones are left out: %s. They repeat far more "
             "often than chance allows, and with the same labels.",
@@ -72,32 +84,37 @@ def find_copies(scan: Scan, places: Places, schema: Schema, labels: np.ndarray, 
     return copies
 
 
-class _Rows:
+@dataclass(frozen=True)
+class _KeyedRows:
     """Rows in the order in which they were read, in groups of equal keys."""
 
-    def __init__(
-        self, keys: np.ndarray, labels: np.ndarray, inputs: np.ndarray, log_chances: Callable[[], np.ndarray]
-    ) -> None:
-        self.keys, self.labels, self.inputs, self.log_chances = keys, labels, inputs, log_chances
+    keys: np.ndarray
+    labels: np.ndarray
+    inputs: np.ndarray
+    """Per row, 0 for DATA and then one number for each given split."""
+    log_chances: Callable[[], np.ndarray]
 
     @cached_property
     def groups(self) -> np.ndarray:
         """Per row, the first row with its key."""
-        return first_rows(self.keys)
+        return first_positions(self.keys)
 
     @cached_property
     def originals(self) -> np.ndarray:
         """Per row, the first row with its key and its label."""
-        return first_rows(self.keys + self.labels)
+        return first_positions(self.keys + self.labels)
 
-    def without(self, dropped: np.ndarray) -> "_Rows":
+    def without(self, dropped: np.ndarray) -> "_KeyedRows":
         if not dropped.any():
             return self
         left = ~dropped
-        return _Rows(self.keys[left], self.labels[left], self.inputs[left], lambda: self.log_chances()[left])
+        return _KeyedRows(self.keys[left], self.labels[left], self.inputs[left], lambda: self.log_chances()[left])
 
-    def copies(self, limits: Sequence[float], disagreement: float) -> np.ndarray:
-        """The repeated rows among the rarest that behave as copies: of all rows, and of each given split's alone."""
+    def copies(self, disagreement: float, limits: Sequence[float] = CHANCE_LIMITS) -> np.ndarray:
+        """Per row, whether it is a copy, in any order. All rows are judged together, and each given split's alone.
+
+        Under each limit in turn, the rows that are that rare must repeat beyond chance, with labels that agree.
+        """
         sizes, found = np.bincount(self.groups), np.zeros(len(self.keys), bool)
         rare = np.flatnonzero((sizes <= MAX_DELIVERIES)[self.groups])
         is_repeat = self.groups[rare] < rare
@@ -128,7 +145,7 @@ def _labels_agree(sizes: np.ndarray, positives: np.ndarray, disagreement: float)
     return bool(found + 2 * math.sqrt(found + 1) < disagreement * expected)
 
 
-def _whole_deliveries(rows: _Rows, _: float) -> np.ndarray:
+def _whole_deliveries(rows: _KeyedRows, _: float) -> np.ndarray:
     """An input, or several together, that holds every row k times as often: this shows even among common rows."""
     copies, inputs = np.zeros(len(rows.keys), bool), range(rows.inputs[-1] + 1)
     for together in (part for size in inputs for part in combinations(inputs, size + 1)):
@@ -144,7 +161,7 @@ def _whole_deliveries(rows: _Rows, _: float) -> np.ndarray:
     return copies
 
 
-def _repeated_runs(rows: _Rows, disagreement: float) -> np.ndarray:
+def _repeated_runs(rows: _KeyedRows, disagreement: float) -> np.ndarray:
     """Stretches of rows that came before in the same order, as when a file or a batch is delivered again."""
     if len(rows.keys) < 2 * RUN_ROWS:
         return np.zeros(len(rows.keys), bool)
@@ -158,18 +175,13 @@ def _repeated_runs(rows: _Rows, disagreement: float) -> np.ndarray:
 
     keys, copies = _run_keys(rows.keys), np.zeros(len(rows.keys), bool)
     if count_repeats(keys) >= MIN_REPEATS:
-        runs = _Rows(keys, rows.labels[RUN_ROWS - 1 :], rows.inputs[RUN_ROWS - 1 :], log_chances)
-        starts = np.flatnonzero(runs.copies(CHANCE_LIMITS[-1:], disagreement))
+        runs = _KeyedRows(keys, rows.labels[RUN_ROWS - 1 :], rows.inputs[RUN_ROWS - 1 :], log_chances)
+        starts = np.flatnonzero(runs.copies(disagreement, CHANCE_LIMITS[-1:]))
         if len(starts):
-            starts = starts[first_rows(_run_keys(mixed(rows.keys + rows.labels)))[starts] < starts]
+            starts = starts[first_positions(_run_keys(mixed(rows.keys + rows.labels)))[starts] < starts]
         for offset in range(RUN_ROWS):
             copies[starts + offset] = True
     return copies
-
-
-def _repeated_rows(rows: _Rows, disagreement: float) -> np.ndarray:
-    """Single rows, in any order."""
-    return rows.copies(CHANCE_LIMITS, disagreement)
 
 
 def _run_keys(keys: np.ndarray) -> np.ndarray:
@@ -179,7 +191,7 @@ def _run_keys(keys: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _refuse_overlap(rows: _Rows, copies: np.ndarray, names: list[str]) -> None:
+def _refuse_overlap(rows: _KeyedRows, copies: np.ndarray, names: list[str]) -> None:
     origins = rows.inputs[rows.originals]
     for earlier, given in combinations(range(len(names)), 2):
         is_given = rows.inputs == given

@@ -1,7 +1,5 @@
 """What identifies each row of a dataset as an event, so that it is recognised when it is read again."""
 
-from pathlib import Path
-
 import numpy as np
 import xxhash
 
@@ -22,7 +20,8 @@ def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
     with equal rows have equal keys. The splits are those that were read, whatever was done to `dataset` since.
     Every rank must call this, as each has only its own rows' ids.
     """
-    stored, times, keys = open_dataset(_folder(dataset)), event_times(dataset), {}
+    assert dataset.folder is not None
+    stored, times, keys = open_dataset(dataset.folder), event_times(dataset), {}
     for name in SPLITS:
         split = getattr(stored, name)
         values = np.concatenate(ranks.gathered(_value_sums(split.shards[ranks.own()], stored)))
@@ -33,9 +32,10 @@ def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def event_times(dataset: Dataset) -> dict[str, np.ndarray] | None:
-    """Per split, the time of all ranks' rows, NaN where it is unknown. None if no time was read."""
+    """Per split, the time of all ranks' rows, NaN where it is unknown. None if the schema has no time."""
+    assert dataset.folder is not None
     paths = {
-        name: [shard_folder(_folder(dataset), name, rank) / f"{TIMES}.npy" for rank in range(ranks.count())]
+        name: [shard_folder(dataset.folder, name, rank) / f"{TIMES}.npy" for rank in range(ranks.count())]
         for name in SPLITS
     }
     if not paths["train"][0].exists():
@@ -61,35 +61,30 @@ def mixed(bits: np.ndarray) -> np.ndarray:
     return bits ^ bits >> np.uint64(31)
 
 
-def _folder(dataset: Dataset) -> Path:
-    assert dataset.folder is not None
-    return dataset.folder
+def sums_per_row(hashes: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    """For lists of these lengths, the sum of each one's hashes. Without lengths, each row has one hash."""
+    if lengths is None:
+        return hashes
+    running = np.concatenate([np.zeros(1, np.uint64), hashes.cumsum()])
+    return np.diff(running[np.append(0, lengths.cumsum())])
 
 
 def _value_sums(shard: Shard, dataset: Dataset) -> np.ndarray:
-    layout, sums = dataset.layout, np.zeros(len(shard.ids), np.uint64)
+    layout = dataset.layout
     seeds = np.array([name_seed(field.name) for field in layout.fields], np.uint64)
-    _add_singles(shard.ids, dataset.hashes, seeds[list(layout.single_fields)], sums)
+    sums = _digest_sums(shard.ids, dataset.hashes, seeds[list(layout.single_fields)])
     for position, lists in zip(layout.list_fields, shard.lists, strict=True):
-        _add_lists(lists.offsets, lists.ids, dataset.hashes, seeds[position], sums)
+        of_elements = _digest_sums(lists.ids.reshape(-1, 1), dataset.hashes, seeds[[position]])
+        sums += sums_per_row(of_elements, np.diff(lists.offsets))
     return sums
 
 
-@kernel(forceinline=True)
-def _value_digest(stored: int, hashes: np.ndarray, seed: np.uint64) -> np.ndarray:
-    """A value without an id is stored as `~hash`, so the digest is the same with an id and without."""
-    return mixed(seed + np.uint64(hashes[stored] if stored >= 0 else ~stored))
-
-
 @kernel()
-def _add_singles(ids: np.ndarray, hashes: np.ndarray, seeds: np.ndarray, sums: np.ndarray) -> None:
-    for row in range(len(sums)):
+def _digest_sums(ids: np.ndarray, hashes: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Per row of `ids [rows, fields]`. A value without an id is stored as `~hash`, and so gets the same digest."""
+    sums = np.zeros(len(ids), np.uint64)
+    for row in range(len(ids)):
         for field in range(len(seeds)):
-            sums[row] += _value_digest(ids[row, field], hashes, seeds[field])
-
-
-@kernel()
-def _add_lists(offsets: np.ndarray, ids: np.ndarray, hashes: np.ndarray, seed: np.uint64, sums: np.ndarray) -> None:
-    for row in range(len(sums)):
-        for place in range(offsets[row], offsets[row + 1]):
-            sums[row] += _value_digest(ids[place], hashes, seed)
+            stored = ids[row, field]
+            sums[row] += mixed(seeds[field] + np.uint64(hashes[stored] if stored >= 0 else ~stored))
+    return sums
