@@ -23,7 +23,7 @@ from effselect.errors import InputError
 from effselect.files import expanded
 from effselect.reading.digests import file_digests
 
-DEFAULT_BYTES = 20 * 10**9
+DEFAULT_BYTES = 20 * 10**9  # two encodings of Criteo's 45 million rows, at 7 GB each
 MANIFEST = "manifest.json"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 # Nothing else is ever removed, as $EFFSELECT_CACHE may name a folder with other things in it.

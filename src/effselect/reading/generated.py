@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 CHUNK_ROWS = 250_000
+"""Rows that are drawn at a time, which bounds the memory. A seed's rows depend on it."""
 LATENT_DIM = 4
+"""The rank of an interaction: low enough for a model with small embeddings to learn it."""
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -39,7 +41,7 @@ class Interaction:
 
 @dataclass(frozen=True)
 class ClickGenerator:
-    """A world of clicks. The seed fixes the effects and the rows."""
+    """Generates labelled rows. The seed fixes the effects and the rows."""
 
     fields: tuple[GeneratedField, ...]
     interactions: tuple[Interaction, ...] = ()

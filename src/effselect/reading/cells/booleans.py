@@ -17,7 +17,7 @@ def spellings_in(table: ValueTable) -> list[tuple[str, str]]:
     return [pair for pair, held in zip(SPELLINGS, is_held.reshape(-1, 2).any(axis=1), strict=True) if held]
 
 
-class Booleans:
+class BooleanSpeller:
     """Gives every boolean among some texts one spelling."""
 
     def __init__(self, spelling: tuple[str, str]) -> None:

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from effselect.errors import InputError, require, suggest
 from effselect.reading.cells.texts import Texts
 from effselect.reading.limits import MAX_COLUMNS
+
+T = TypeVar("T")
 
 CHUNK_CELLS = 1 << 21
 """Cells of a table that become text at a time: some tens of MB, and few enough calls to Polars."""
@@ -180,10 +182,10 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """The same chunks, with the next one parsed in another thread while the caller works."""
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, none of which is None. Another thread makes the next one while the caller works."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = pool.submit(next, chunks, None)
-            yield chunk
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -48,7 +48,7 @@ def numbers_in(chunk: Chunk, name: str, decimal: str, fix: str, thousands: bool 
     numbers, forms, seen = parse_numbers(chunk.single(name), decimal)
     if seen >> OTHER & 1:
         raise chunk.refusal(name, int(np.argmax(forms == OTHER)), f"which is not a number. {fix}")
-    if seen >> POINT_OR_GROUP & 3:
+    if any(seen >> form & 1 for form in AMBIGUOUS):
         contrary = PROOF_OF["," if decimal == "." else "."] + ([] if thousands else GROUPED_UNDER[decimal][:1])
         if np.isin(forms, contrary).any():
             raise chunk.refusal(
@@ -90,7 +90,7 @@ def _parse(
 
 @kernel(_nrt=False)
 def _without_unit(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
-    """Spreadsheets save a currency or percent sign with the number."""
+    """The span without a currency or percent sign at either end, which spreadsheets save with the number."""
     if start == end or (_ZERO <= data[start] <= _NINE and _ZERO <= data[end - 1] <= _NINE):
         return start, end
     first = last = 0
@@ -130,7 +130,10 @@ def _classify(data: np.ndarray, start: int, end: int, comma: bool) -> tuple[floa
 
 @kernel(_nrt=False)
 def _unsigned(data: np.ndarray, at: int, end: int, mark: int) -> tuple[float, int]:
-    """The number under one decimal mark, where the other mark may group thousands; and its shape."""
+    """The number under one decimal mark, where the other mark may group thousands, and how it was written.
+
+    `_PLAIN` is digits only, `_SMALL` has a negative exponent, `_GROUPED` thousands and `_MARKED` decimals.
+    """
     start, shape = at, _PLAIN
     mantissa = power = digits = run = 0
     while at < end and data[at] | _LOWER_CASE != _E:

@@ -1,4 +1,8 @@
-"""Many texts as spans of one byte buffer, and the rule that makes a text a value."""
+"""Many texts as spans of one byte buffer, and the rule that makes a text a value.
+
+The loops over texts, here and elsewhere, are compiled with `_nrt=False`. That turns off Numba's atomic reference counts
+on the arrays that one loop passes to another, which saves a tenth of reading's time. Such a loop cannot allocate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +42,7 @@ class Texts:
         return self.spans[:, 1] - self.spans[:, 0]
 
     def values(self) -> "Texts":
-        """The same texts in their canonical form."""
+        """The same texts as values: without the space around them, and `7.0` as `7`."""
         spans = np.empty_like(self.spans)
         _value_spans(self.data, self.spans, spans)
         return Texts(self.data, spans)

@@ -33,7 +33,7 @@ _SAMPLE = 5000  # values that show the share of dates to about 1%
 
 
 def are_dates(values: pl.Series) -> bool:
-    """Whether nearly all of these distinct values are."""
+    """Whether nearly all of these distinct values are dates."""
     cells = values.head(_SAMPLE)
     dated = cells.filter(cells.str.contains(_DATE))
     # Codes such as 40-51-62 have the shape of a date, too.
@@ -41,7 +41,7 @@ def are_dates(values: pl.Series) -> bool:
 
 
 def fits_format(values: pl.Series, time_format: str) -> bool:
-    """Judged by the first few."""
+    """Whether nearly all of the first values are dates of this format."""
     return len(values) > 0 and bool(np.isfinite(_seconds(values.head(20), time_format)).mean() >= 0.9)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from effselect.errors import InputError
 from effselect.kernels import kernel
-from effselect.reading.cells.booleans import Booleans
+from effselect.reading.cells.booleans import BooleanSpeller
 from effselect.reading.cells.brackets import list_elements
 from effselect.reading.cells.chunks import Chunk
 from effselect.reading.cells.numbers import numbers_in
@@ -16,7 +16,7 @@ from effselect.reading.limits import MAX_LIST_LENGTH
 from effselect.reading.schema import BINNED, CALENDAR, FieldRule
 
 NUMBER_FIX = "Correct it, or name the column in --categorical."
-_LONGEST_INTEGER = 20
+_LONGEST_INTEGER = 20  # bytes of an int64 with its sign
 _MINUS, _ZERO = b"-0"
 
 
@@ -25,7 +25,7 @@ class Transform:
 
     def __init__(self, rule: FieldRule) -> None:
         self.rule = rule
-        self._booleans = Booleans(rule.booleans) if rule.booleans else None
+        self._booleans = BooleanSpeller(rule.booleans) if rule.booleans else None
         if rule.transform in BINNED:
             self._edges, self._bins = np.array(rule.edges or (), float), Texts.from_strings([*rule.bins, ""])
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from effselect.errors import require
 from effselect.kernels import kernel
-from effselect.reading.cells.simd import eight_bytes
 from effselect.reading.cells.texts import PADDING, Texts, byte_at, value_span
 from effselect.reading.limits import MAX_TEXT_BYTES
 
@@ -97,19 +96,28 @@ def _enlarged(array: np.ndarray, length: int) -> np.ndarray:
 
 
 @kernel(_nrt=False, forceinline=True)
+def _eight_bytes(data: np.ndarray, position: int) -> np.uint64:
+    """The little-endian word at any position."""
+    word = np.uint64(0)
+    for offset in range(8):
+        word |= np.uint64(data[np.uint64(position) + np.uint64(offset)]) << np.uint64(8 * offset)
+    return word
+
+
+@kernel(_nrt=False, forceinline=True)
 def _key(data: np.ndarray, start: int, end: int) -> np.uint64:
     """Up to eight bytes are their own key, and longer texts are hashed.
 
     UTF-8 holds neither 0xFF nor 0xFE: the first pads short keys and the second marks hashed ones.
     """
-    word = eight_bytes(data, start)
+    word = _eight_bytes(data, start)
     if end - start <= 8:
         half = np.uint64(4 * (end - start))  # one shift by 64 would be undefined
         return word | _ALL_BITS << half << half
     word += np.uint64(end - start)
     for at in range(start + 8, end, 8):
         word *= _ODD
-        word = (word ^ word >> np.uint64(32)) + eight_bytes(data, min(at, end - 8))
+        word = (word ^ word >> np.uint64(32)) + _eight_bytes(data, min(at, end - 8))
     word *= _ODD
     return (word ^ word >> np.uint64(32)) << np.uint64(8) | _HASHED
 
@@ -134,7 +142,7 @@ def _slot_of(key: np.uint64, data: np.ndarray, start: int, end: int, table: _Sto
             same = held_spans[number, 1] - held == length
             for offset in range(0, length if same else 0, 8):
                 at = min(offset, length - 8)
-                same &= eight_bytes(data, start + at) == eight_bytes(held_data, held + at)
+                same &= _eight_bytes(data, start + at) == _eight_bytes(held_data, held + at)
             if same:
                 break
         slot = slot + np.uint64(1) & mask

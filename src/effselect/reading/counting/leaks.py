@@ -131,4 +131,6 @@ def _auc(rates: np.ndarray, negatives: np.ndarray, positives: np.ndarray) -> flo
     """Given how many rows of each class have each rate."""
     if min(negatives.sum(), positives.sum()) < MIN_ROWS_PER_CLASS:
         return 0.5
-    return Outcomes(np.tile(rates, 2), np.repeat([0, 1], len(rates)), np.append(negatives, positives)).auc()
+    levels, level = np.unique(rates, return_inverse=True)
+    weights = np.append(np.bincount(level, negatives), np.bincount(level, positives))
+    return Outcomes(np.tile(levels, 2), np.repeat([0, 1], len(levels)), weights).auc()

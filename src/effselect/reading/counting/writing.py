@@ -12,6 +12,7 @@ import xxhash
 from effselect import ranks
 from effselect.dataset.storage import PER_ID_ARRAYS, SPLITS, shard_folder, write_description
 from effselect.errors import require
+from effselect.reading.cells.chunks import read_ahead
 from effselect.reading.cells.value_table import stable_hashes
 from effselect.reading.counting.counts import Candidates, CountedVocabulary
 from effselect.reading.scanning.rank_offsets import RankOffsets
@@ -61,7 +62,7 @@ def write_dataset(
     (folder / ROWS_DIGEST).write_text(" ".join(_rows_digests(scan, rank_offsets, vocabularies)), encoding="utf-8")
     shards = [shard_folder(folder, name, ranks.own()) for name in SPLITS]
     fields = [(field, counted[field.rule.vocabulary].stored) for field in scan.fields]
-    _write_singles(shards, splits, [fields[number] for number in layout.single_fields], pool)
+    _write_singles(shards, splits, [fields[number] for number in layout.single_fields])
     for number, position in enumerate(layout.list_fields):
         _write_lists(shards, splits, number, *fields[position])
     values.result()
@@ -85,7 +86,7 @@ def _write_per_row(
 
 
 def _rows_digests(scan: Scan, rank_offsets: RankOffsets, vocabularies: Mapping[str, Candidates]) -> tuple[str, str]:
-    """Of all rows and of DATA's, however they are split or shared: by labels, values, and the first rows' cells."""
+    """Of all rows and of DATA's, from labels, values and the first rows' cells. Splits and ranks change neither."""
     labels = rank_offsets.whole(scan.labels)
     rows = max(min(DIGEST_ROWS - rank_offsets.first, rank_offsets.local_data_rows), 0)
     positions = rank_offsets.first + 1 + np.arange(rows)
@@ -111,7 +112,7 @@ def _write_values(path: Path, vocabularies: Mapping[str, Candidates]) -> None:
 
 
 def _write_singles(
-    shards: Sequence[Path], splits: np.ndarray, fields: Sequence[tuple[ScannedField, np.ndarray]], pool: Executor
+    shards: Sequence[Path], splits: np.ndarray, fields: Sequence[tuple[ScannedField, np.ndarray]]
 ) -> None:
     outs = [Spool(shard / "ids.npy", np.int32, (len(fields),)) for shard in shards]
     size = max(1024, BLOCK_CELLS // max(1, len(fields)))
@@ -123,13 +124,7 @@ def _write_singles(
             stored.take(field.codes.read(start, len(block)), out=column, mode="clip")
         return [columns.T[block == split] for split in range(len(SPLITS))]
 
-    # Two blocks are prepared while a third is written; more would only hold memory.
-    starts = range(0, len(splits), size)
-    coming = [pool.submit(block_at, start) for start in starts[:2]]
-    for start in starts:
-        parts = coming.pop(0).result()
-        if start + 2 * size < len(splits):
-            coming.append(pool.submit(block_at, start + 2 * size))
+    for parts in read_ahead(map(block_at, range(0, len(splits), size))):
         for out, part in zip(outs, parts, strict=True):
             out.append(part)
     for out in outs:

@@ -101,7 +101,7 @@ class DelimitedFile:
         self._label_position = self.header.positions([label])[0] if label else None
 
     def part(self, start: float, end: float) -> Self | None:
-        """Cut at line breaks. One inside quotes leaves the earlier part with an open quote, which is refused."""
+        """The lines between two shares of the file. A cut inside quotes leaves an open quote, which is refused."""
         path, encoding = self._path, self._encoding
         with path.open("rb") as file:
             mark = file.read(3)
@@ -131,7 +131,7 @@ class DelimitedFile:
                 continue
             place = partial(self._place, rows.lines[kept].astype(np.int64) + piece.line)
             cells, filled = rows.cells[kept], rows.filled[kept]
-            # Trailing separators are allowed where they are the file's habit. In one row they mean a shift.
+            # Trailing separators are allowed where they are in most rows. In one row they mean shifted cells.
             width = width or max(self._named, int(np.bincount(cells[:100]).argmax()))
             if len(wrong := np.flatnonzero(((cells != width) & (filled > 0)) | (filled > self._named))):
                 found = cells[wrong[0]]

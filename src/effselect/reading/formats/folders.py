@@ -85,7 +85,7 @@ def glob_matches(pattern: Path) -> list[Path]:
 
 
 def empty_parts(paths: Sequence[Path]) -> set[Path]:
-    """The files without rows, such as Spark writes for an idle task. None, if all are: that is an error to report."""
+    """The files without rows, as of Spark's idle tasks. If all are empty, none is named, so that they are refused."""
     if len(paths) < 2:
         return set()
     texts = {path: first_lines(path) for path in paths if format_of(path) in ("text", "JSON Lines")}

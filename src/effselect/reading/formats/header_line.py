@@ -27,6 +27,7 @@ def _is_full(line: str, lines: Sequence[str], separator: str | None) -> bool:
 
 
 def line_with_names(lines: Sequence[str], names: Sequence[str], separator: str | None) -> int | None:
+    """The number of the line that holds the most of these names, or None if none holds any."""
     expected, separators = {untyped(folded(name)) for name in names}, separator or SEPARATORS
     cells = [_rough_cells(folded(line), separators) for line in lines]
     hits = [len(expected.intersection(map(untyped, row))) for row in cells]

@@ -93,7 +93,7 @@ class JsonLinesTable:
 
 
 def has_rows(path: Path) -> bool:
-    """For a file that is not text."""
+    """Whether a Parquet or Arrow file has rows. Any other format is taken to, and is refused when it is opened."""
     if not path.stat().st_size:
         return False
     if (kind := format_of(path)) is None:

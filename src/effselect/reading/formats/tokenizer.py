@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from effselect.kernels import kernel
-from effselect.reading.cells.simd import WINDOW, equal_bytes, trailing_zeros
 from effselect.reading.cells.texts import PADDING, byte_at, value_span
 
 _QUOTE, _BACKSLASH, _SPACE, _LF, _CR = b'"\\ \n\r'
@@ -82,7 +81,6 @@ def _tokenize(
     while at < size:
         row_start, row_line, first_cell = at, line, cell
         while True:
-            at, cell, longest = _plain_cells(data, at, size, separator, spans, cell, longest)
             start = at
             while byte_at(data, at) == _SPACE and separator != _SPACE:
                 at += 1
@@ -123,24 +121,6 @@ def _tokenize(
         row += 1
         line += 1
     return row, size, line, 0, longest
-
-
-@kernel(_nrt=False, forceinline=True)
-def _plain_cells(
-    data: np.ndarray, at: int, size: int, separator: int, spans: np.ndarray, cell: int, longest: int
-) -> tuple[int, int, int]:
-    """Take the cells that end before the next quote or line break, which need only their separators."""
-    for window in range(at, size - WINDOW, WINDOW):
-        stops = equal_bytes(data, window, _QUOTE) | equal_bytes(data, window, _LF) | equal_bytes(data, window, _CR)
-        separators = equal_bytes(data, window, separator) & (stops - np.uint64(1)) & ~stops
-        while separators:
-            end = window + trailing_zeros(separators)
-            spans[np.uint64(cell), 0], spans[np.uint64(cell), 1] = at, end
-            at, cell, longest = end + 1, cell + 1, max(longest, end - at)
-            separators &= separators - np.uint64(1)
-        if stops:
-            break
-    return at, cell, longest
 
 
 @kernel(_nrt=False)

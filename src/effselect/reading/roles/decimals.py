@@ -25,7 +25,7 @@ def decimal_mark(forms: np.ndarray) -> str:
 
 
 def forms_until_proof(sources: Sequence[Source], name: str) -> np.ndarray:
-    """Of the first rows, or of as many more as it takes where those can be read both ways."""
+    """How many cells have each form: in the first chunk, or as far as it takes to prove a decimal mark."""
     forms = np.zeros(FORMS, np.int64)
     for chunk in chunks_of(sources, name):
         forms += np.bincount(parse_numbers(chunk.single(name), ".")[1], minlength=FORMS)
@@ -35,7 +35,7 @@ def forms_until_proof(sources: Sequence[Source], name: str) -> np.ndarray:
 
 
 def decimal_doubts(sources: Sequence[Source], name: str, forms: np.ndarray, *, commas_elsewhere: bool) -> list[Doubt]:
-    """One, if the forms leave the mark open. `1.234` alone is a fraction, unless other columns show decimal commas."""
+    """A doubt if either mark fits. `1.234` alone is a fraction, unless other columns show decimal commas."""
     if not forms[AMBIGUOUS].any():
         return []
     proven = _proven_marks(forms)
@@ -53,7 +53,7 @@ def decimal_doubts(sources: Sequence[Source], name: str, forms: np.ndarray, *, c
 
 
 def first_cell(sources: Sequence[Source], name: str, forms: list[int]) -> tuple[Chunk, int]:
-    """Reads the column again, which spares the quick path from keeping places for messages."""
+    """The first cell of one of these forms, for a message. The column is read again, as a scan keeps no lines."""
     return next(
         (chunk, int(found.argmax()))
         for chunk in chunks_of(sources, name)

@@ -16,7 +16,7 @@ EPOCH_1990, EPOCH_2010, EPOCH_2050 = 20 * YEAR, 40 * YEAR, 80 * YEAR
 LONG_LOG = 400 * DAY
 """A click log seldom spans more, and the dates of users and items mostly do."""
 MIN_DISTINCT_SHARE = 0.2
-"""Of exact times in a sample. A user's id repeats more often."""
+"""At least this share of a sample's exact times is distinct. A user's id repeats more often."""
 MIN_AGREEMENT = 0.9
 """The share of pairs of rows that two orders must put the same way round. Late rows spoil a few."""
 PLAIN_NAMES = ("time", "timestamp", "ts", "date", "datetime", "dt", "day")
@@ -53,7 +53,7 @@ def behave_as_times(seconds: np.ndarray) -> bool:
 
 
 def follows_rows(times: np.ndarray) -> bool:
-    """Forwards or backwards."""
+    """Whether the rows are sorted by these times, forwards or backwards."""
     positions = np.arange(len(times), dtype=float)
     return agree(times, positions) or agree(times, -positions)
 
@@ -73,7 +73,7 @@ def counted_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
 
 
 def choose_time(dates: Mapping[str, np.ndarray], owner_of: Callable[[np.ndarray], str | None]) -> TimeChoice:
-    """`dates` holds the same rows of each column, in their order. `owner_of` names an id that settles such cells."""
+    """`dates` holds the same rows of each column, in their order. `owner_of` names an id that determines such cells."""
     distinct = {name: len(np.unique(times)) for name, times in dates.items()}
     finest_first = sorted(dates, key=lambda name: -distinct[name])
     ordered = [name for name in finest_first if follows_rows(dates[name])]

@@ -55,7 +55,7 @@ class Inference(Decisions):
             self._choose_time(self._dates, None, lambda _: None)
 
     def decide_time(self, rows: ScannedRows) -> None:
-        """From rows all over DATA, without their labels, as the split depends on it."""
+        """Choose the time column from rows all over DATA. No label is looked at, as the split depends on it."""
         dates = {}
         for name in self._dates:
             numbers = rows.numbers(name)
@@ -74,7 +74,7 @@ class Inference(Decisions):
         )
 
     def decide_features(self, scan: Scan, rows: ScannedRows, labels: np.ndarray) -> None:
-        """From a sample of the training rows, with their labels."""
+        """Give each undecided column its role, from a sample of the training rows with their labels."""
         whole = []
         for name in [name for name in self._rules if name in self.open]:
             if spelling.has_fractions(rows[name]) and spelling.are_versions(rows.distinct(name, spelling.MAX_VERSIONS)):
@@ -91,7 +91,7 @@ class Inference(Decisions):
                 self._revise(field.rule.name, booleans=LOWER_CASE)
 
     def decide_numbers(self, scan: Scan, training: np.ndarray) -> None:
-        """From the forms of all training cells of each numeric column. `training` marks this rank's such rows."""
+        """Find each numeric column's decimal mark and stray text. `training` marks this rank's training rows."""
         forms = {}
         for field in scan.fields:
             if field.needs_bins and field.rule.transform == "bins":
@@ -107,7 +107,7 @@ class Inference(Decisions):
     def find_outcomes(self, relations: Mapping[str, LabelRelation], rows: ScannedRows) -> None:
         allowed = self._roles.allowed_leaks
         judged = {name: relations[name] for name, rule in self._rules.items() if not allowed & {name, rule.column}}
-        # An outcome such as a watch time would settle other outcomes, so only varied and harmless ids count.
+        # An outcome such as a watch time would determine other outcomes, so only varied and harmless ids count.
         ids = [name for name in self._id_columns() if relations[name].set_share > 0.5]
         ids = [name for name in ids if not relations[name].leak.is_likely]
 
@@ -143,7 +143,7 @@ class Inference(Decisions):
             self._by_spelling(name, sample)
 
     def _by_spelling(self, name: str, sample: CellSample, *, decides_ids: bool = True) -> bool:
-        """Whether that settles the role. Whole numbers are left to `_by_order`."""
+        """Decide a role from how the cells are written, and say whether that did. Whole numbers are for `_by_order`."""
         if spelling.is_bracketed(sample):
             if spelling.is_vector(sample):
                 text = f"{name!r} holds vectors of floats, which are no ids. Name it in --ignore."
@@ -169,8 +169,9 @@ class Inference(Decisions):
         return name not in self.open
 
     def _by_order(self, names: Sequence[str], rows: ScannedRows, labels: np.ndarray) -> None:
+        """Columns of whole numbers become numeric where the label follows their order, and otherwise stay ids."""
         effects = {name: order_effect(rows[name].numbers, labels) for name in names}
-        # Of an item and its price, which settle each other, the one whose order matters less stays the id.
+        # Of an item and its price, which determine each other, the one whose order matters less stays the id.
         for name in sorted(names, key=lambda name: effects[name].shared):
             shared, individual = effects[name]
             others = (other for other in self._id_columns() if other not in self.open)
@@ -186,6 +187,7 @@ class Inference(Decisions):
     def _choose_time(
         self, dates: Mapping[str, np.ndarray], given: np.ndarray | None, owner_of: Callable[[np.ndarray], str | None]
     ) -> None:
+        """Unless the time is declared, choose it among the `dates`. Those that repeat the split's time are left out."""
         self._dates, by_time, times = {}, self._roles.splits_by_time, given
         dates = {name: cells for name, cells in dates.items() if np.isfinite(cells).mean() > 0.5}
         if not self._schema.time:
@@ -217,7 +219,7 @@ def _as_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
 
 
 def _why_ids(name: str, sample: CellSample) -> str | None:
-    """None for whole numbers that could be a quantity."""
+    """The reason why a column holds ids, or None for whole numbers that could be a quantity."""
     if spelling.is_text(sample):
         return "it holds booleans" if len(sample.values) <= 3 and spellings_in(sample.table) else "it holds text"
     if names_an_id(name):

@@ -18,7 +18,7 @@ class OrderEffect(NamedTuple):
     shared: float
     """What neighbouring values have in common, which bins would keep. 0 unless it is beyond chance."""
     individual: float
-    """What sets a value apart from its neighbours, which bins would lose. Likewise."""
+    """What sets a value apart from its neighbours, which bins would lose. 0 unless it is beyond chance."""
 
 
 def order_effect(numbers: np.ndarray, labels: np.ndarray) -> OrderEffect:

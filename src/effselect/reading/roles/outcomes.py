@@ -21,7 +21,7 @@ def outcome_doubts(
     """The likely leaks among some fields and, only if there is one, the other columns that look like outcomes.
 
     A rare flag that goes with clicks is a good feature in most tables, but not in one that is known to hold outcomes.
-    `columns` is the header. `is_attribute` says whether a column is settled by an id, as no outcome is.
+    `columns` is the header. `is_attribute` says whether a column is determined by an id, as no outcome is.
     """
     found = {name: _leak_text(name, relation.leak) for name, relation in relations.items() if relation.leak.is_likely}
     if not found:

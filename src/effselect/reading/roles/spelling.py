@@ -25,7 +25,10 @@ def has_fractions(sample: CellSample) -> bool:
 
 
 def is_bracketed(sample: CellSample) -> bool:
-    """Every cell is, and some cell is empty or has two elements, unlike `[deleted]`. Ranges as `[0,10]` touch."""
+    """Whether the cells are lists in brackets.
+
+    Some must be empty or have two elements, unlike `[deleted]`. Adjoining ranges, as `[0,10]` and `[10,20]`, are ids.
+    """
     if not sample.forms[numbers.OTHER] or sample.share(numbers.OTHER) < 1 or sample.share_matching(BRACKETED) < 0.95:
         return False
     bounds = sample.values.str.extract_groups(r"^\[([\d.]+), ?([\d.]+)\]$").struct.unnest()
@@ -47,7 +50,7 @@ def has_leading_zeros(sample: CellSample) -> bool:
 
 
 def are_versions(sample: CellSample) -> bool:
-    """Some have three parts, or end in a zero that neither a float nor a fixed number of decimals explains."""
+    """Whether values such as `1.2.3` or `4.10` show version numbers, which no way to print decimals explains."""
     if sample.from_floats or len(sample.values) > MAX_VERSIONS:
         return False
     is_grouped = sample.values.str.contains(r"^\d{1,3}(\.\d{3})+$")

@@ -48,7 +48,7 @@ class CellSample:
     @cached_property
     def values(self) -> pl.Series:
         """The distinct values, without the missing one."""
-        return self.table.texts.to_series().drop_nulls()
+        return self._strings.drop_nulls()
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class CellSample:
 
     def share_matching(self, pattern: str) -> float:
         """Of the cells that are not empty."""
-        matches = self.table.texts.to_series().str.contains(pattern).gather(self.codes)
+        matches = self._strings.str.contains(pattern).gather(self.codes)
         return matches.sum() / max(1, matches.count())  # type: ignore[return-value]
 
     @cached_property
@@ -76,6 +76,10 @@ class CellSample:
         order = shuffled[self.codes[shuffled].argsort(kind="stable")]
         first = np.flatnonzero(np.diff(self.codes[order]) == 0)
         return order[first], order[first + 1]
+
+    @cached_property
+    def _strings(self) -> pl.Series:
+        return self.table.texts.to_series()
 
     @cached_property
     def _parsed(self) -> tuple[np.ndarray, np.ndarray, int]:

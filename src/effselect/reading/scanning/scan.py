@@ -61,7 +61,7 @@ class ScannedField:
         elif self._undecided:
             column = chunk.single(name)
             self.from_floats |= column.from_floats
-            self._from_texts |= not column.from_floats and bool(column.texts.lengths().any())
+            self._from_texts = self._from_texts or (not column.from_floats and bool(column.texts.lengths().any()))
             self._number(self._transform.respelled(column.texts))
             try:
                 require_exact(chunk, name)

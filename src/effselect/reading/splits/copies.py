@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 # Fewer repeats than this cannot be told from chance, and fewer than this share of an input move no metric.
 MIN_REPEATS, MIN_REPEATED_SHARE = 10, 0.001
-# A row that comes more often is a common one, and no delivery gone wrong.
+# A row that comes more often is a common one, and not one that was logged twice.
 MAX_DELIVERIES = 16
 # How many equal rows chance may give a row. Copies among common rows hide, so ever rarer rows are looked at.
 CHANCE_LIMITS = (1, 0.1, 0.01, 1e-4)
@@ -44,7 +44,7 @@ DISAGREEMENT_DESPITE_A_DIFFERENCE = 1 / 10
 RUN_ROWS = 32
 # How often the counts of different events may all share a divisor by luck.
 FALSE_ALARMS = 1e-6
-# Given rows of which more are copies of other inputs' are the wrong file, and no overlap at its edge.
+# Given rows of which more are copies of other inputs' are the wrong file, and not a small overlap of two periods.
 MAX_OVERLAP = 0.2
 
 
