@@ -36,7 +36,7 @@ def decoded(dataset, split):
     texts = dict(zip(dataset.layout.value_mask().nonzero()[0], candidate_values(dataset)["value"], strict=True))
     return [
         {
-            field.name: [texts.get(own, HELD_OUT) for own in cell]
+            field.name: [texts.get(element, HELD_OUT) for element in cell]
             if field.multi_valued
             else texts.get(cell[0], HELD_OUT)
             for field, cell in zip(dataset.layout.fields, row, strict=True)

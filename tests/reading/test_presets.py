@@ -54,7 +54,7 @@ def test_ipinyou_prices_and_split(file, tmp_path):
 
 def test_the_raw_pair_of_ali_ccp(file, tmp_path):
     def features(*pairs):
-        return f"{len(pairs)}," + "\x01".join(f"{field}\x02{own}\x031.0" for field, own in pairs)
+        return f"{len(pairs)}," + "\x01".join(f"{field}\x02{value}\x031.0" for field, value in pairs)
 
     for split, clicks in (("train", labels(100)), ("test", labels(200)[100:])):
         rows = [f"{n},{click},0,u{n % 2},{features((205, n % 3))}\n" for n, click in enumerate(clicks)]
