@@ -7,14 +7,14 @@ from effselect import forks  # noqa: F401  # it must see a fork that comes befor
 from effselect.errors import DivergedError, EffselectError, GateError, InputError
 
 if TYPE_CHECKING:
-    from effselect.jobs.compare import compare
+    from effselect.experiments.compare import compare
+    from effselect.experiments.study import study
     from effselect.jobs.export import export
     from effselect.jobs.inspect import Inspection, inspect
     from effselect.jobs.interactions import interactions
     from effselect.jobs.score_model import ModelScores, score_model
     from effselect.jobs.select import select
     from effselect.jobs.shrink import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
-    from effselect.jobs.study import study
     from effselect.runs.diff import diff
     from effselect.runs.run import Comparison, Run, load
 
@@ -57,11 +57,11 @@ _HOMES = {
     "Comparison": "runs.run",
     "Run": "runs.run",
     "load": "runs.run",
-    "compare": "jobs.compare",
+    "compare": "experiments.compare",
     "Inspection": "jobs.inspect",
     "inspect": "jobs.inspect",
     "interactions": "jobs.interactions",
-    "study": "jobs.study",
+    "study": "experiments.study",
     "select": "jobs.select",
 }
 

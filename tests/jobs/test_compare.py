@@ -8,7 +8,7 @@ from scipy import stats
 
 import effselect
 from effselect.checkpoints import Checkpoints
-from effselect.jobs.differences import t_quantile
+from effselect.experiments.differences import t_quantile
 from effselect.scoring import methods
 from effselect.training.loop import TrainingLoop
 
@@ -133,7 +133,7 @@ def test_a_training_that_is_used_again_is_charged_again(tmp_path):
     ("method", "message"),
     [
         ("effselect:pionts=3", "Did you mean 'points'"),
-        ("effselect:points=x", "'x' is no integer"),
+        ("effselect:points=x", "'x' is not a whole number"),
         ("gain:points=3", "--points does nothing for gain"),
         ("full:points=1", "no method"),
     ],

@@ -131,7 +131,7 @@ def test_a_run_inside_the_datas_folder_is_not_taken_for_data(tmp_path):
 
 def test_a_refused_command_leaves_an_interrupted_jobs_stages_and_times(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("effselect.jobs.measuring.field_figures", lambda *_: sys.exit())
+        patch.setattr("effselect.jobs.run_metrics.field_usage", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             select(tmp_path / "run")
     stages = tmp_path / ".run.effselect" / "stages"

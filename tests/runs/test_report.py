@@ -6,7 +6,7 @@ from planted import QUICK, clicks
 from playwright.sync_api import sync_playwright
 
 import effselect
-from effselect.jobs.study_files import READY
+from effselect.experiments.study_files import READY
 
 ATTACK = "</script><img src=x onerror=alert(1)>"
 ROWS = clicks().with_columns(site=ATTACK + pl.col("site")).rename({"noise": f"{ATTACK} field"})

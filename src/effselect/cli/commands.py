@@ -1,6 +1,6 @@
 """The commands. Each imports its job only when it runs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -8,6 +8,7 @@ import effselect
 from effselect import ranks
 from effselect.cli.flags import with_flags
 from effselect.errors import require
+from effselect.options import Given
 
 app = typer.Typer(
     help="Find the feature values that a click model needs, and ship the smaller vocabulary and model.",
@@ -16,18 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Data = Annotated[
-    list[str] | None, typer.Argument(metavar="DATA...", help="Files, folders or globs.", show_default=False)
-]
-RunFolder = Annotated[
-    str | None, typer.Argument(metavar="RUN", help="A folder that select or interactions wrote.", show_default=False)
-]
-Config = Annotated[
-    str | None,
-    typer.Option(metavar="FILE", help="A TOML file of options. Flags override it.", show_default=False),
-]
-Options = dict[str, Any]
-SHARED_COMMANDS = ("select", "interactions")
+DISTRIBUTED_COMMANDS = ("select", "interactions")
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,8 +35,8 @@ def _common(
 ) -> None:
     command = context.invoked_subcommand
     require(
-        command in SHARED_COMMANDS or not ranks.is_launched(),
-        f"{command} runs in one process. Start it without torchrun, which is for {' and '.join(SHARED_COMMANDS)}. "
+        command in DISTRIBUTED_COMMANDS or not ranks.is_launched(),
+        f"{command} runs in one process. Start it without torchrun, which is for {' and '.join(DISTRIBUTED_COMMANDS)}. "
         "To call it from within a rank of your own job, set WORLD_SIZE=1 for it.",
     )
 
@@ -66,23 +56,22 @@ def demo(
 
 
 @app.command()
-@with_flags
-def inspect(data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags()
+def inspect(options: Given) -> None:
     """Show each column's role with its reason, and the split. Nothing is trained."""
     from effselect.cli import display
 
     with display.live():
-        inspection = effselect.inspect(data or None, config=config, **options)
+        inspection = effselect.inspect(**options)
     print(display.printable(str(inspection)))
 
 
 @app.command()
-@with_flags
-def select(data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags("data", "out")
+def select(options: Given) -> None:
     """Choose the values worth a row, and train a model on them."""
     from effselect.cli import display
 
-    options = _completed("select", options, config, data=data or None)
     with ranks.joined():
         with display.live():
             run = effselect.select(**options)
@@ -90,36 +79,33 @@ def select(data: Data = None, config: Config = None, *, options: Options) -> Non
 
 
 @app.command()
-@with_flags
-def compare(data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags("data", "out")
+def compare(options: Given) -> None:
     """Measure methods and budgets against each other, on the same splits."""
     from effselect.cli import display
 
-    options = _completed("compare", options, config, data=data or None)
     with display.live():
         comparison = effselect.compare(**options)
     display.print_comparison(comparison)
 
 
 @app.command()
-@with_flags
-def study(data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags("data", "out")
+def study(options: Given) -> None:
     """Repeat the tables and figures of the EffSelect paper on your data."""
     from effselect.cli import display
 
-    options = _completed("study", options, config, data=data or None)
     with display.live():
         comparison = effselect.study(**options)
     display.print_comparison(comparison)
 
 
 @app.command()
-@with_flags
-def interactions(data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags("data", "out")
+def interactions(options: Given) -> None:
     """Find the combinations of fields that matter, and train a small model on those alone."""
     from effselect.cli import display
 
-    options = _completed("interactions", options, config, data=data or None)
     with ranks.joined():
         with display.live():
             run = effselect.interactions(**options)
@@ -127,28 +113,28 @@ def interactions(data: Data = None, config: Config = None, *, options: Options) 
 
 
 @app.command()
-@with_flags
-def predict(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags("run", "data", "out")
+def predict(options: Given) -> None:
     """Write the probability of a click for each row."""
-    _write_rows("predict", _completed("predict", options, config, run=run, data=data or None), config)
+    _write_rows("predict", options)
 
 
 @app.command()
-@with_flags
-def encode(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags("run", "data", "out")
+def encode(options: Given) -> None:
     """Write each value's row in the kept vocabulary."""
-    _write_rows("encode", _completed("encode", options, config, run=run, data=data or None), config)
+    _write_rows("encode", options)
 
 
 @app.command()
-@with_flags
-def export(run: RunFolder = None, data: Data = None, config: Config = None, *, options: Options) -> None:
+@with_flags()
+def export(options: Given) -> None:
     """Write a run for another stack. DATA is labelled rows to encode or to measure on; by default, the run's own."""
     from effselect.cli import display
 
     with display.live():
-        result = effselect.export(run, data or None, config=config, **options)
-    print(f"{result.record['summary']}\nFolder: {display.printable(str(result.path))}")
+        result = effselect.export(**options)
+    print(f"{result.typed_record.summary}\nFolder: {display.printable(str(result.path))}")
 
 
 @app.command()
@@ -176,20 +162,10 @@ def cache(
     print(f"{cache_folder()} holds {size_text(cache_bytes())} of at most {size_text(cache_limit())}.")
 
 
-def _completed(command: str, flags: Options, config: str | None, **arguments: Any) -> Options:
-    from effselect.jobs.config import with_config
-
-    options = with_config(command, flags | arguments, config)
-    for name in (*arguments, "out"):
-        shown = "--out" if name == "out" else name.upper()
-        require(name in options, f"{shown} is missing. See effselect {command} --help.")
-    return options
-
-
-def _write_rows(command: str, options: Options, config: str | None) -> None:
+def _write_rows(command: str, options: Given) -> None:
     from effselect.cli import display
 
-    data, out = options.pop("data"), options.pop("out")
+    data, out, config = options.pop("data"), options.pop("out"), options.pop("config")
     with display.live():
         hardware = {name: options.pop(name) for name in options.keys() & {"device", "precision"}}
         run = effselect.load(options.pop("run"), **hardware)

@@ -10,12 +10,15 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 
 from effselect import progress, ranks
+from effselect.runs.record_types import (
+    InteractionsRecord,
+)
 from effselect.runs.summary import STAGES, caveats, size_text
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from effselect.runs.run import Comparison, Result, Run
+    from effselect.runs.run import Comparison, Run
 
 LISTED_INTERACTIONS = 3
 
@@ -80,20 +83,16 @@ def live() -> Iterator[None]:
 
 
 def print_run(run: "Run") -> None:
-    record = run.record
-    values, sizes, metrics = record["values"], record["bytes"], record["metrics"]
+    record = run.typed_record
     table = _table("", "Full", "Selected")
-    table.add_row("Values", f"{values['candidates']:,}", f"{values['kept']:,}")
-    for name in sizes["full"]:
-        table.add_row(name.capitalize(), size_text(sizes["full"][name]), size_text(sizes["selected"][name]))
-    for name, title in (
-        ("auc", "Test AUC"),
-        ("logloss", "Test logloss"),
-        ("group_auc", "Test AUC per group"),
-    ):
-        figures = [metrics.get(model, {}).get("test", {}).get(name) for model in ("full", "selected")]
-        if figures[1] is not None:
-            table.add_row(title, *("-" if figure is None else f"{figure:.4f}" for figure in figures))
+    table.add_row("Values", f"{record.values.candidates:,}", f"{record.values.kept:,}")
+    for name, before in vars(record.bytes["full"]).items():
+        if before is not None:
+            table.add_row(name.capitalize(), size_text(before), size_text(getattr(record.bytes["selected"], name)))
+    for name, title in (("auc", "Test AUC"), ("logloss", "Test logloss"), ("group_auc", "Test AUC per group")):
+        figures = {model: getattr(quality.test, name) for model, quality in record.metrics.items()}
+        if isinstance(figures.get("selected"), float):
+            table.add_row(title, f"{figures['full']:.4f}" if "full" in figures else "-", f"{figures['selected']:.4f}")
     _print_result(run, table)
 
 
@@ -109,29 +108,30 @@ def print_interactions(run: "Run") -> None:
         .rows()
     ):
         best.add_row(printable(" x ".join(fields)), f"{score:.3f}", "yes" * kept)
-    for model in run.record["models"]:
-        speed = f"{model['predicted_rows_per_second']:,.0f}"
-        models.add_row(model["name"], f"{model['auc']:.4f}", size_text(model["bytes"]["weights"]), speed)
+    assert isinstance(run.typed_record, InteractionsRecord)
+    for model in run.typed_record.models:
+        speed = f"{model.predicted_rows_per_second:,.0f}"
+        models.add_row(model.name, f"{model.auc:.4f}", size_text(model.bytes.weights or 0), speed)
     _print_result(run, best, models)
 
 
 def print_comparison(comparison: "Comparison") -> None:
-    record = comparison.record
-    gaps = {(gap["method"], gap["model"], gap["keep"]): gap for gap in record["differences"] if gap["other"] == "full"}
+    record = comparison.typed_record
+    gaps = record.against_full()
     table = _table("Method", "Model", "Keep", "Rows", "AUC", "Against full")
-    for mean in record["means"]:
-        cell, against_full = (mean["method"], mean["model"], mean["keep"]), ""
+    for mean in record.means:
+        cell, against_full = (mean.method, mean.model, mean.keep), ""
         if gap := gaps.get(cell):
-            against_full = f"{gap['auc']:+.4f} +/- {gap['auc_margin']:.4f}"
-        table.add_row(*cell, f"{mean['values']:,.0f}", f"{mean['auc']:.4f}", against_full)
+            against_full = f"{gap.auc:+.4f} +/- {gap.auc_margin:.4f}"
+        table.add_row(*cell, f"{mean.values:,.0f}", f"{mean.auc:.4f}", against_full)
     _print_result(comparison, table)
 
 
 def print_diff(changes: "pl.DataFrame", limit: int) -> None:
     console, kinds = _console(), ("entered", "left", "stayed", "moved")
     table, lines = _table("Field", *map(str.capitalize, kinds)), []
-    for (field,), own in changes.group_by("field", maintain_order=True):
-        values = {kind: own.filter(change=kind)["value"] for kind in kinds}
+    for (field,), of_field in changes.group_by("field", maintain_order=True):
+        values = {kind: of_field.filter(change=kind)["value"] for kind in kinds}
         table.add_row(printable(field), *(f"{len(values[kind]):,}" for kind in kinds))
         for kind in kinds[:2]:
             if listed := ["(missing)" if value is None else repr(value) for value in values[kind].head(limit)]:
@@ -149,16 +149,16 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _print_result(result: "Result", *tables: Table) -> None:
-    record, console = result.record, _console()
-    stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record["seconds"].items())
+def _print_result(result: "Run | Comparison", *tables: Table) -> None:
+    record, console = result.typed_record, _console()
+    stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record.seconds.items())
     console.print()
-    console.print(record["summary"], style="bold")
+    console.print(record.summary, style="bold")
     for table in tables:
         console.print(table)
     for line in (
         *caveats(record),
-        f"Took {sum(record['seconds'].values()):.1f} s: {stages}.",
+        f"Took {sum(record.seconds.values()):.1f} s: {stages}.",
         f"Report: {result.report}",
     ):
         console.print(printable(line))

@@ -1,44 +1,46 @@
-"""Turning the table of options into a command's flags."""
+"""Turning a command's declared options into its arguments and flags."""
 
 from collections.abc import Callable
-from inspect import Parameter, signature
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 
-from effselect.jobs.options import COMMANDS, Option, options_of
-
-Command = Callable[..., None]
-
-_TYPES: dict[str, Any] = {"integer": int, "number": float, "switch": bool} | dict.fromkeys(
-    ("sources", "texts"), list[str]
-)
+from effselect.errors import require
+from effselect.jobs.options import ARGUMENTS
+from effselect.options import Given, Option, flag, options_of
 
 
-def with_flags(command: Command) -> Command:
-    """Give the command a flag for each of its options. It gets those that were typed as `options`."""
-    known = options_of(command.__name__)
+def with_flags(*required: str) -> Callable[[Callable[[Given], None]], Callable[..., None]]:
+    """Give a command the flags of its `Arguments` class. It gets the options that were typed or are in --config."""
 
-    def invoke(**values: Any) -> None:
-        typed = {name: value for name in known if (value := values.pop(name)) not in (None, [])}
-        command(**values, options=typed)
+    def decorate(command: Callable[[Given], None]) -> Callable[..., None]:
+        name = command.__name__
+        options = options_of(ARGUMENTS[name])
 
-    own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "options"]
-    flags = [
-        _flag(name, option, heading)
-        for heading, group in COMMANDS[command.__name__].items()
-        for name, option in group.items()
-    ]
-    invoke.__name__, invoke.__doc__ = command.__name__, command.__doc__
-    invoke.__dict__["__signature__"] = signature(command).replace(parameters=own + flags)
-    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
-    return invoke
+        def invoke(**values: Any) -> None:
+            from effselect.jobs.config import with_config
+
+            given = with_config(name, {key: value for key, value in values.items() if value != []})
+            for key in required:
+                shown = flag(key) if options[key].declared.kw_only else key.upper()
+                require(key in given, f"{shown} is missing. See effselect {name} --help.")
+            command(given | {"config": values["config"]})
+
+        positional = [key for key in signature(ARGUMENTS[name]).parameters if not options[key].declared.kw_only]
+        parameters = [_parameter(options[key]) for key in dict.fromkeys([*positional, *options])]
+        invoke.__name__, invoke.__doc__ = name, command.__doc__
+        invoke.__dict__["__signature__"] = Signature(parameters)
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return invoke
+
+    return decorate
 
 
-def _flag(name: str, option: Option, heading: str) -> Parameter:
+def _parameter(option: Option) -> Parameter:
     """Its default is None, so that a flag left out does not override a TOML file."""
-    details = typer.Option(
-        metavar=option.metavar or None, help=option.help, show_default=False, rich_help_panel=heading
-    )
-    annotation = Annotated[_TYPES.get(option.kind, str) | None, details]  # type: ignore[valid-type]
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    declared = option.declared
+    make: Callable[..., Any] = typer.Option if declared.kw_only else typer.Argument
+    details = make(**declared.metadata, show_default=False, rich_help_panel=option.heading)
+    annotation: Any = Annotated[option.kind.flag_type | None, details]
+    return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

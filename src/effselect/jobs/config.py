@@ -1,7 +1,6 @@
 """Options in a TOML file."""
 
 import glob
-import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,30 +11,32 @@ import tomli_w
 
 from effselect.errors import InputError, require
 from effselect.files import expanded
-from effselect.jobs.options import Option, checked, options_of
+from effselect.jobs.options import ARGUMENTS
+from effselect.options import PLACE, SOURCES, Given, Option, checked, options_of
 from effselect.reading.options import Data, as_sources
 
-ARGUMENTS = {"data": Option("sources", "", "")}
-_READING_JOBS = ("interactions", "study", "compare", "select")
+_TRAINING_COMMANDS = ("interactions", "study", "compare", "select")
 
 
-def with_config(command: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
-    """A command's options, checked. Those given directly win over the file's."""
-    known = options_of(command) | ARGUMENTS
-    if command in ("predict", "encode", "export"):
-        known["run"] = Option("place", "", "")
-    # inspect takes the data options from the file of any job that reads data.
-    in_file = {name: option for job in _READING_JOBS for name, option in options_of(job).items()} | known
-    stored = _read(Path(config), in_file if command == "inspect" else known) if config else {}
-    return {name: value for name, value in stored.items() if name in known} | checked(given, known)
+def with_config(command: str, arguments: Mapping[str, Any]) -> Given:
+    """The options that are set, checked. Those given directly win over those in the file that `config` names."""
+    known = options_of(ARGUMENTS[command])
+    given = checked(arguments, known)
+    if not (config := given.pop("config", None)):
+        return given
+    # inspect takes the data options from the file of any command that trains.
+    writers = (*_TRAINING_COMMANDS, command) if command == "inspect" else (command,)
+    keys = {name: option for writer in writers for name, option in options_of(ARGUMENTS[writer]).items()}
+    del keys["config"]
+    return {name: value for name, value in _read(Path(config), keys).items() if name in known} | given
 
 
 def write_config(path: Path, command: str, options: Mapping[str, Any]) -> None:
     """Write the file that repeats a job from any folder. Tables in memory are left for the caller to give."""
-    known, entries = options_of(command) | ARGUMENTS, {}
+    known, entries = options_of(ARGUMENTS[command]), {}
     heading = f"# effselect {command} --config {path.name} [--out ANOTHER_FOLDER]\n"
     for name, value in options.items():
-        if known[name].kind == "sources":
+        if known[name].kind is SOURCES:
             sources, value = as_sources(value), absolute_sources(value)
             if sources and not value:
                 heading += f"# `{name}` was a table in memory. Give it again.\n"
@@ -60,14 +61,16 @@ def _read(path: Path, known: Mapping[str, Option]) -> dict[str, Any]:
         options = checked(stored, known)
         folder = path.absolute().parent
         for name, value in options.items():
-            if known[name].kind == "place":
+            if known[name].kind is PLACE:
                 options[name] = str(folder / expanded(value))
-            elif known[name].kind == "sources":
+            elif known[name].kind is SOURCES:
                 sources = as_sources(value)
                 require(all(isinstance(source, str) for source in sources), f"{name} takes paths, not {value!r}.")
                 options[name] = [_source_from(folder, source) for source in sources]
             elif name == "studies":
-                options[name] = [str(folder / expanded(own)) if own.lower().endswith(".toml") else own for own in value]
+                options[name] = [
+                    str(folder / expanded(study)) if study.lower().endswith(".toml") else study for study in value
+                ]
         return options
 
 

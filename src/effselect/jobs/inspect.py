@@ -1,18 +1,18 @@
 """`inspect`: how the data would be read, without training on it."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from effselect.dataset.storage import SPLITS
-from effselect.jobs.config import with_config
+from effselect.jobs.options import InspectArguments
+from effselect.jobs.signatures import takes
+from effselect.options import Given
 from effselect.reading.building import Builder, Survey
 from effselect.reading.cache import scratch
-from effselect.reading.options import Data, DataOptions
+from effselect.reading.options import DataOptions
 from effselect.reading.roles.declared import role_name
 from effselect.reading.roles.doubts import Doubt, Suggested, described, suggested_options
 from effselect.reading.sources import inputs_by_split, training_sources
@@ -53,9 +53,9 @@ class Inspection:
         return "\n".join(lines)
 
 
-def inspect(data: Data = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Inspection:
+@takes(InspectArguments)
+def inspect(options: Given) -> Inspection:
     """Each column's role with its reason, the split, and any doubts. It takes the data options of `select`."""
-    options = with_config("inspect", options | {"data": data}, config)
     data = options.pop("data", None)
     given = DataOptions(**options)
     inputs = inputs_by_split(data, given)

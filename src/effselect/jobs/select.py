@@ -1,30 +1,30 @@
 """`select`: from a click log to a smaller vocabulary and model."""
 
 import logging
-import os
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from effselect.dataset import Dataset, RowMap
 from effselect.errors import GateError, require
-from effselect.jobs import measuring
-from effselect.jobs.config import with_config
-from effselect.jobs.publishing import Selection, publish
-from effselect.jobs.refresh import refresh
-from effselect.jobs.settings import Settings, in_folder, picked, versions
+from effselect.jobs import run_metrics
+from effselect.jobs.options import SelectArguments
+from effselect.jobs.refresh import RefreshJob
+from effselect.jobs.signatures import takes
+from effselect.jobs.table_job import RunContents, TableJob
 from effselect.learners.built_in import BuiltInLearner
-from effselect.reading.options import Data
-from effselect.reading.read import input_files, read
+from effselect.options import Given, picked
 from effselect.reading.sources import inputs_by_split
 from effselect.refresh.first_run import first_state
-from effselect.runs.record import Record
+from effselect.runs.figures import (
+    GateFigures,
+)
+from effselect.runs.record import SCORES, VOCABULARY
+from effselect.runs.record_types import (
+    SelectRecord,
+)
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, named_values, scores_table, vocabulary_table
-from effselect.runs.workspace import Workspace, claim
 from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget
 from effselect.selection.estimate import estimated_auc_drop
@@ -38,36 +38,16 @@ from effselect.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def select(data: Data = None, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Run:
+@takes(SelectArguments)
+def select(options: Given) -> Run:
     """Choose the values worth a row, train a model on them, and return the run.
 
     `data` is files, folders or globs, or a pandas, Polars or Arrow table. The options are the command
     line's, with `_` for `-` and `retrain=False` for `--no-retrain`; an unknown one is refused.
     Without `out`, the run lies in a temporary folder until `Run.save` copies it.
     """
-    options = with_config("select", options | {"data": data}, config)
-    if "previous" in options:
-        return in_folder(options.get("out"), lambda out: refresh(out, options))
-    require("ageing" not in options, "--ageing applies only with --previous.")
-    require(not options.get("accept_shift"), "--accept-shift applies only with --previous.")
-    settings, selection = Settings.of(options), picked(SelectionOptions, options)
-    require_used(settings.scoring, [settings.scoring.method])
-    recorded = settings.recorded("select", **asdict(selection), show_values=options.get("show_values", False))
-
-    def run_at(out: Path) -> Run:
-        inputs = input_files(settings.sources, settings.data)
-        with claim(out, "select", recorded, inputs, overwrite=settings.overwrite) as workspace:
-            with workspace.stage("read"):
-                dataset = read(settings.sources, settings.data)
-            if workspace.holds(dataset.fingerprint):
-                logger.info("%s already holds this run.", out)
-            else:
-                job = _Job(dataset, settings, selection, workspace)  # which refuses before any stage is discarded
-                workspace.resume({"fingerprint": dataset.fingerprint, "versions": versions()})
-                job.run()
-            return Run(workspace.published(), device=settings.device)
-
-    return in_folder(options.get("out"), run_at)
+    job = RefreshJob(options) if "previous" in options else _SelectJob(options)
+    return job.run(job.load)
 
 
 @dataclass(frozen=True)
@@ -76,15 +56,23 @@ class _Choice:
     row_map: RowMap
     selected: BuiltInLearner | None = None
     full: BuiltInLearner | None = None
-    gate: Record | None = None
+    gate: GateFigures | None = None
     is_fine_tuned: bool = False
 
 
-class _Job:
-    def __init__(self, dataset: Dataset, settings: Settings, selection: SelectionOptions, workspace: Workspace) -> None:
-        require_candidates(dataset)
-        self.dataset, self.settings, self.selection, self.workspace = dataset, settings, selection, workspace
-        self.trainer = settings.trainer(workspace.stages)
+class _SelectJob(TableJob):
+    kind = "select"
+
+    def __init__(self, options: Given) -> None:
+        require("ageing" not in options, "--ageing applies only with --previous.")
+        require(not options.get("accept_shift"), "--accept-shift applies only with --previous.")
+        self.selection = picked(SelectionOptions, options)
+        super().__init__(options, **vars(self.selection))
+        require_used(self.settings.scoring, [self.settings.scoring.method])
+
+    def check(self) -> None:
+        super().check()
+        dataset, selection = self.dataset, self.selection
         self.always_kept = None
         if selection.always_keep:
             named = named_values(candidate_values(dataset), dataset.layout, selection.always_keep)
@@ -93,41 +81,38 @@ class _Job:
         by_count = Ranking.by_count(dataset, self.always_kept, selection.min_per_field)
         self.fewest_rows, self.budget_rows = int(by_count.required.sum()), None
         if selection.keep is not None:
-            self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, settings.model.columns)
+            self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, self.settings.model.columns)
             by_count.require_room(self.budget_rows)
             if not self.budget_rows:
                 logger.warning("--keep %s rounds down to no value at all.", selection.keep)
 
-    def run(self) -> None:
+    def compute(self) -> RunContents:
         tolerance = self.selection.tolerance
         choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
         dataset, row_map, learner, stage = self.dataset, choice.row_map, choice.selected, self.workspace.stage
-        figures: Record = {"gate": choice.gate}
-        tables = dict[str, pl.DataFrame]()
+        estimate = evaluation = state = None
         if choice.gate is None and not row_map.is_full:
             with stage("evaluate"):
-                figures["estimated_auc_drop"] = asdict(estimated_auc_drop(dataset, row_map, self.trainer))
+                estimate = estimated_auc_drop(dataset, row_map, self.trainer)
         if learner:
             with stage("evaluate"):
-                figures |= measuring.model_figures(learner, choice.full, dataset)
+                evaluation = run_metrics.evaluated(learner, choice.full, dataset)
             if self.selection.refit:
                 with stage("refit"):
                     learner = self._refit(choice)
             with stage("evidence"):
                 given = inputs_by_split(self.settings.sources, self.settings.data)
-                state, tables = first_state(learner, dataset, figures["metrics"]["selected"]["valid"], given)
-                figures |= state
+                state = first_state(learner, dataset, evaluation.metrics["selected"].valid, given)
+        model = learner.model if learner else None
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), row_map)
-        selection = Selection(
-            dataset=dataset,
-            row_map=row_map,
-            scores=scores,
-            vocabulary=vocabulary_table(scores),
-            figures=figures,
-            model=learner.model if learner else None,
-            tables=tables,
+        record = SelectRecord(
+            **vars(self.table_record(row_map, scores, model, evaluation, choice.gate)),
+            estimated_auc_drop=estimate,
+            history=state.history if state else None,
+            deliveries=state.learned.deliveries if state else None,
         )
-        publish(selection, self.settings, self.workspace, dataset.fingerprint)
+        files = {SCORES: scores, VOCABULARY: vocabulary_table(scores)}
+        return RunContents(record, model, files | (state.parquet_files() if state else {}))
 
     def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
         scores = score(dataset, self.settings.scoring, trainer)
@@ -168,10 +153,8 @@ class _Job:
             )
         with self.workspace.stage("retrain"):
             selected = gate.final.shrunk(verdict.rows)
-        figures = measuring.verdict_figures(verdict) | {
-            "judged_on": gate.judged_on,
-            "trials": [measuring.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)],
-        }
+        trials = [run_metrics.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)]
+        figures = GateFigures(**vars(run_metrics.verdict_figures(verdict)), judged_on=gate.judged_on, trials=trials)
         return _Choice(ranking, selected.row_map, selected, full, figures, gate.final.fine_tunes(selected.row_map))
 
     def _refit(self, choice: _Choice) -> BuiltInLearner:
@@ -184,11 +167,3 @@ class _Job:
         final = self.trainer.fit(everything, "final model", schedule=schedule)
         final.model.calibration.copy_(earlier.model.calibration)
         return replace(choice.selected, model=final.model)
-
-
-def require_candidates(dataset: Dataset) -> None:
-    require(
-        dataset.candidates > 0,
-        "No value occurs --min-count times in the training rows, so there is nothing to select. "
-        "Give more rows, or lower --min-count.",
-    )

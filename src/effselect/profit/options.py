@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from effselect.errors import look_up, require
+from effselect.options import option
 
 MAX_ORDER = 4
 MAX_RANK = 1024
@@ -14,16 +15,21 @@ OUTPUTS = ("linear", "mlp", "hybrid")
 
 @dataclass(frozen=True, kw_only=True)
 class InteractionOptions:
-    order: int = 3
-    rank: int = 4
-    search: str = "progressive"
-    search_epochs: int | None = None
-    """Per order. By default it follows the number of rows."""
-    top: Sequence[int] = ()
-    """How many to keep: one number, or one for each order from 2. By default, validation chooses."""
-    keep_orders: Sequence[int] = ()
-    """By default, all. Order 1 is the linear term."""
-    output: str = "linear"
+    HEADING = "Search"
+
+    order: int = option(3, "N", f"The most fields in a combination, 2 to {MAX_ORDER}.")
+    rank: int = option(4, "N", "The rank of the combinations' weights.")
+    search: str = option("progressive", "NAME", "progressive or one-step.")
+    search_epochs: int | None = option(None, "N", "Per order.", by_default="follows the number of rows")
+    top: int | Sequence[int] = option(
+        (), "K[,K]", "How many to keep of each order from 2.", by_default="chosen on validation"
+    )
+    keep_orders: Sequence[int] = option((), "N,N", "Keep only these orders; 1 is the linear term.", by_default="all")
+    output: str = option("linear", "NAME", "The output layer: linear, mlp or hybrid.")
+
+    @property
+    def _tops(self) -> Sequence[int]:
+        return [self.top] if isinstance(self.top, int) else self.top
 
     def __post_init__(self) -> None:
         require(2 <= self.order <= MAX_ORDER, f"--order is {self.order}; give 2 to {MAX_ORDER}.")
@@ -33,8 +39,8 @@ class InteractionOptions:
         epochs = self.search_epochs
         require(epochs is None or epochs >= 1, f"--search-epochs is {epochs}; give 1 or more.")
         require(
-            len(self.top) in (0, 1, self.order - 1) and all(0 <= count <= MAX_LISTED for count in self.top),
-            f"--top is {','.join(map(str, self.top))}; give one number from 0 to {MAX_LISTED:,}, "
+            len(self._tops) in (0, 1, self.order - 1) and all(0 <= count <= MAX_LISTED for count in self._tops),
+            f"--top is {','.join(map(str, self._tops))}; give one number from 0 to {MAX_LISTED:,}, "
             f"or one for each order from 2 to {self.order}.",
         )
         require(
@@ -50,4 +56,4 @@ class InteractionOptions:
         """How many of an order to keep, where that is fixed."""
         if self.keep_orders and order not in self.keep_orders:
             return 0
-        return self.top[min(order - 2, len(self.top) - 1)] if self.top and order > 1 else None
+        return self._tops[min(order - 2, len(self._tops) - 1)] if self._tops and order > 1 else None

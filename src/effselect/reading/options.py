@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from effselect.errors import InputError, look_up, require
+from effselect.options import flag, option
 
 PRESET_NAMES = ("criteo", "avazu", "ipinyou", "ali-ccp", "ml-1m")
 QUOTINGS = ("doubled", "backslash", "none")
@@ -17,42 +18,47 @@ Data = Any
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions:
+class FileFormatOptions:
+    HEADING = "Files"
+
+    multi_valued: Sequence[str] = option(
+        (), "COL[=SEP]", "A column of lists; for text, with what separates the elements."
+    )
+    encoding: str = option("utf-8", "NAME", "The encoding of text files.")
+    separator: str | None = option(None, "CHAR", "The separator of text files, where it is not recognised.")
+    quoting: str | None = option(
+        None, "HOW", 'Quotes in text files: doubled (""), backslash (\\", as Spark writes) or none.'
+    )
+    decimal: str | None = option(None, "MARK", "'.' or ',', where the numbers leave it open.")
+    time_format: str | None = option(None, "PATTERN", "Such as %d/%m/%Y, where the dates leave it open.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(FileFormatOptions):
     """Which column plays which role, how rows are split, and how files are written.
 
     Where an option takes several texts, one may stand alone; they are stored as a tuple.
+    `valid` and `test` are stored as None, or as a tuple of paths (as text) and tables.
     """
 
-    label: str | None = None
-    preset: str | None = None
-    valid: Data = None
-    """Stored as None, or as a tuple of paths (as text) and tables; `test` likewise."""
-    test: Data = None
-    time: str | None = None
-    split: str | None = None
-    """`random` or `time`. By default, by time where the data has a date column and no preset is named."""
-    ignore: Sequence[str] = ()
-    numeric: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    multi_valued: Sequence[str] = ()
-    """`COL` for a column of lists, `COL=SEPARATOR` for text."""
-    shared: Sequence[str] = ()
-    """`COL+COL`: columns with one vocabulary, which is named after the first."""
-    min_count: int = 2
-    bins: int = 32
-    """The most quantile bins that a numeric column gets."""
-    weight: str | None = None
-    group: str | None = None
-    allow_leak: Sequence[str] = ()
-    encoding: str = "utf-8"
-    separator: str | None = None
-    quoting: str | None = None
-    """One of `QUOTINGS`: how a quote is written inside a quoted cell, or `none` where quotes are plain text."""
-    decimal: str | None = None
-    """`.` or `,`, where the numbers themselves leave it open."""
-    time_format: str | None = None
-    """A strftime pattern such as `%d/%m/%Y`, where the dates themselves leave it open."""
-    seed: int = 0
+    HEADING = "Data"
+
+    label: str | None = option(None, "COL", "The column that says whether the row was clicked.")
+    preset: str | None = option(None, "NAME", f"A known layout: {', '.join(PRESET_NAMES)}.")
+    valid: Data = option(None, "PATH", "Validation rows.", by_default="10% of DATA")
+    test: Data = option(None, "PATH", "Test rows.", by_default="10% of DATA")
+    time: str | None = option(None, "COL", "Split by this column's order.")
+    split: str | None = option(None, "HOW", "random or time.", by_default="time, if a column holds the event's")
+    ignore: Sequence[str] = option((), "COLS", "Columns to leave out.")
+    numeric: Sequence[str] = option((), "COLS", "Columns to cut into quantile bins.")
+    categorical: Sequence[str] = option((), "COLS", "Columns to take as ids.")
+    shared: Sequence[str] = option((), "COL+COL", "Columns with one vocabulary, which is named after the first.")
+    min_count: int = option(2, "N", "A candidate is seen this often in training.")
+    bins: int = option(32, "N", "The most bins per numeric column.")
+    weight: str | None = option(None, "COL", "Each row's weight.")
+    group: str | None = option(None, "COL", "Also report AUC within each value of this column.")
+    allow_leak: Sequence[str] = option((), "COLS", "Columns that may give the label away.")
+    seed: int = option(0, "N", "Fixes the split, and the weights of any model.")
 
     def __post_init__(self) -> None:
         for name in ("ignore", "numeric", "categorical", "multi_valued", "shared", "allow_leak"):
@@ -76,8 +82,7 @@ class DataOptions:
         for name, least in (("min_count", 1), ("bins", 2), ("seed", 0)):
             value = getattr(self, name)
             whole = hasattr(value, "__index__") and not isinstance(value, bool)
-            option = name.replace("_", "-")
-            require(whole and value >= least, f"--{option} is a whole number from {least}, not {value!r}.")
+            require(whole and value >= least, f"{flag(name)} is a whole number from {least}, not {value!r}.")
             object.__setattr__(self, name, int(value))
         require(self.bins <= MAX_BINS, f"--bins is at most {MAX_BINS}, not {self.bins}.")
         if (separator := self.separator) is not None:

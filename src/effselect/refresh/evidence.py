@@ -57,7 +57,9 @@ class Evidence:
     def after(self, earlier: Self, ageing: float) -> Self:
         """Today's evidence with the same values' earlier evidence, which counts `ageing` as much as it did."""
         rates = dict.fromkeys(self.columns(), ageing) | {"traffic": min(ageing, TRAFFIC_AGEING)}
-        return type(self)(**{name: own + rates[name] * getattr(earlier, name) for name, own in self.columns().items()})
+        return type(self)(
+            **{name: sums + rates[name] * getattr(earlier, name) for name, sums in self.columns().items()}
+        )
 
     def variances(self, vocabulary: np.ndarray, vocabularies: int) -> np.ndarray:
         """The prior variance of each vocabulary's effects. `vocabulary` is each value's."""

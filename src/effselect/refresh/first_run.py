@@ -1,6 +1,7 @@
-"""What a run without `--previous` stores for its first refresh."""
+"""What a run stores for its next refresh."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -12,15 +13,26 @@ from effselect.refresh.history import first_day, recorded
 from effselect.refresh.learned_rows import LearnedRows
 from effselect.refresh.ledger import day_ledger
 from effselect.refresh.new_rows import Delivery
-from effselect.runs.record import EVIDENCE, LEARNED, SCHEMA, Record
+from effselect.runs.figures import (
+    Quality,
+)
+from effselect.runs.record import EVIDENCE, LEARNED, SCHEMA, JsonObject
 from effselect.runs.values import candidate_values
 from effselect.scoring.loss_terms import loss_terms
 
 
-def first_state(
-    learner: BuiltInLearner, dataset: Dataset, valid: Record, given: Collection[str]
-) -> tuple[Record, dict[str, pl.DataFrame]]:
-    """Keys for `run.json`, and files by name.
+@dataclass(frozen=True)
+class RefreshState:
+    history: list[JsonObject]
+    ledger: pl.DataFrame
+    learned: LearnedRows
+
+    def parquet_files(self) -> dict[str, pl.DataFrame]:
+        return {EVIDENCE: self.ledger, LEARNED: self.learned.keys}
+
+
+def first_state(learner: BuiltInLearner, dataset: Dataset, valid: Quality, given: Collection[str]) -> RefreshState:
+    """That of a run without `--previous`.
 
     `valid` is the model's quality on the validation rows, and `given` names the splits that were not cut from DATA.
     """
@@ -30,4 +42,4 @@ def first_state(
     ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, learner.row_map.kept))
     learned = LearnedRows.none().after(delivery.keys, delivery.times)
     day = first_day(dataset, Schema.load(dataset.folder / SCHEMA), values, valid)
-    return {"history": recorded([day]), "deliveries": learned.deliveries}, {EVIDENCE: ledger, LEARNED: learned.keys}
+    return RefreshState(recorded([day]), ledger, learned)

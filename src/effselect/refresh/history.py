@@ -1,8 +1,7 @@
 """A few figures about each of a run's latest days, which `run.json` keeps as its `history`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,14 @@ from effselect.reading.counting.leaks import field_leaks
 from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.splits.events import event_times
 from effselect.refresh.ledger import KEYS
-from effselect.runs.record import Record
+from effselect.runs.figures import (
+    Quality,
+)
+from effselect.runs.json_form import from_json, to_json
+from effselect.runs.record import JsonObject
+from effselect.runs.record_types import (
+    SelectRecord,
+)
 from effselect.runs.run import Run
 
 # Two weeks hold each weekday twice.
@@ -60,13 +66,8 @@ class Day:
     renamed: Sequence[str] = ()
     """The fields whose known values came in another spelling or column."""
 
-    @classmethod
-    def from_dict(cls, stored: Record) -> Self:
-        fields = {name: FieldFigures(**figures) for name, figures in stored["fields"].items()}
-        return replace(cls(**stored), fields=fields)
 
-
-def first_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, valid: Record) -> Day:
+def first_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, valid: Quality) -> Day:
     """`values` are the dataset's candidates, and `valid` is the model's quality on the validation rows."""
     train = dataset.train
     return _first(
@@ -91,15 +92,15 @@ def next_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: n
 
 def history_of(run: Run, ledger: pl.DataFrame) -> list[Day]:
     """The oldest day first. A run that was stored without a history starts one from its own figures."""
-    record = run.record
-    if "history" in record:
-        return [Day.from_dict(day) for day in record["history"]]
-    rows, valid = record["rows"]["train"], record["metrics"]["selected"]["valid"]
-    rate = record["positives"]["train"] / rows
+    record = run.typed_record
+    if isinstance(record, SelectRecord) and record.history:
+        return from_json(list[Day], record.history)
+    rows, valid = record.rows["train"], record.metrics["selected"].valid
+    rate = record.positives["train"] / rows
     if run.schema.weight:
-        rate = float(np.mean([observed for _, observed in valid["calibration_curve"]]))
+        rate = float(np.mean([observed for _, observed in valid.calibration_curve]))
     fields = {}
-    for rule, stored in zip(run.schema.fields, record["fields"], strict=True):
+    for rule, stored in zip(run.schema.fields, record.fields, strict=True):
         seen = ledger.filter(field=rule.vocabulary).select(*KEYS, "occurrences")
         filled = seen.drop_nulls("value")
         counts = filled["occurrences"].to_numpy().astype(float)
@@ -109,24 +110,31 @@ def history_of(run: Run, ledger: pl.DataFrame) -> list[Day]:
         recurring = counts[counts >= RECURRING_COUNT].sum() / filled_cells
         fields[rule.name] = FieldFigures(
             missing=missing,
-            unknown=float(np.clip(min(stored["valid_oov_share"] / max(1 - missing, 1e-9), 1 - recurring), 0, 1)),
+            unknown=float(np.clip(min(stored.valid_oov_share / max(1 - missing, 1e-9), 1 - recurring), 0, 1)),
             commonest=float(counts.max(initial=0) / filled_cells),
             level=_level(rule, filled["value"], counts),
             changing=float(len(counts) > 1),
-            auc=valid["auc"],
+            auc=valid.auc,
             implied=0.0,
         )
     return [_first(valid, rows=rows, click_rate=rate, fields=fields)]
 
 
-def recorded(history: list[Day]) -> list[Record]:
-    return [asdict(day) for day in history[-REMEMBERED_DAYS:]]
+def recorded(history: list[Day]) -> list[JsonObject]:
+    return to_json(history[-REMEMBERED_DAYS:])
 
 
-def _first(valid: Record, *, rows: int, click_rate: float, fields: dict[str, FieldFigures]) -> Day:
-    aucs = {name: valid[name] for name in ("auc", "auc_error")}
-    foreseen = _foreseen_auc(valid["calibration_curve"])
-    return Day(rows=rows, click_rate=click_rate, **aucs, foreseen_auc=foreseen, fields=fields, is_first=True)
+def _first(valid: Quality, *, rows: int, click_rate: float, fields: dict[str, FieldFigures]) -> Day:
+    foreseen = _foreseen_auc(valid.calibration_curve)
+    return Day(
+        rows=rows,
+        click_rate=click_rate,
+        auc=valid.auc,
+        auc_error=valid.auc_error,
+        foreseen_auc=foreseen,
+        fields=fields,
+        is_first=True,
+    )
 
 
 def _foreseen_auc(calibration_curve: list[tuple[float, float]]) -> float:

@@ -12,7 +12,10 @@ import numpy as np
 import polars as pl
 
 from effselect.errors import require
-from effselect.runs.record import LEARNED, Record
+from effselect.runs.record import LEARNED, JsonObject
+from effselect.runs.record_types import (
+    SelectRecord,
+)
 from effselect.runs.run import Run
 
 # About 16 MB. The latest deliveries are remembered whole, and the others by a sample that still shows a repeat.
@@ -33,7 +36,7 @@ SPAN_QUANTILES = (0.05, 0.95)
 
 @dataclass(frozen=True)
 class LearnedRows:
-    deliveries: list[Record]
+    deliveries: list[JsonObject]
     """The latest first. Each has the `share` of all possible keys that is remembered, and its span of `times`."""
     keys: pl.DataFrame
     """`delivery`, a position in that list; `key`, whose lowest bit is the label; and the `count` of such rows."""
@@ -44,9 +47,10 @@ class LearnedRows:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        if LEARNED not in run.record["files"]:
+        record = run.typed_record
+        if not (isinstance(record, SelectRecord) and record.deliveries):
             return cls.none()
-        return cls(run.record["deliveries"], pl.read_parquet(run.file(LEARNED), glob=False))
+        return cls(record.deliveries, pl.read_parquet(run.file(LEARNED), glob=False))
 
     def after(self, keys: np.ndarray, times: np.ndarray | None, most_keys: int = MAX_KEYS) -> Self:
         """With one more delivery. A sample is the lowest keys, so that a later reader can take the same one."""

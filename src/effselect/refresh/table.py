@@ -10,6 +10,9 @@ from effselect.dataset import Layout
 from effselect.errors import require
 from effselect.refresh.ledger import evidence_in, vocabulary_numbers
 from effselect.refresh.turnover import next_kept, next_rows
+from effselect.runs.figures import (
+    TableChanges,
+)
 from effselect.runs.values import named_values
 from effselect.selection.budget import Budget
 from effselect.selection.options import SelectionOptions
@@ -57,16 +60,16 @@ def vocabulary_of(kept: pl.DataFrame) -> pl.DataFrame:
     return kept.select("field", "value", row="next_row")
 
 
-def changes(kept: pl.DataFrame, layout: Layout, earlier: Layout, earlier_values: int) -> dict[str, object]:
+def changes(kept: pl.DataFrame, layout: Layout, earlier: Layout, earlier_values: int) -> TableChanges:
     """How the table of the `kept` values differs from the earlier one."""
     stayed = int((kept["row"] > 0).sum())
-    return {
-        "entered": len(kept) - stayed,
-        "left": earlier_values - stayed,
-        "free_rows": sum(layout.values) - len(kept),
-        "returned_fields": [
+    return TableChanges(
+        entered=len(kept) - stayed,
+        left=earlier_values - stayed,
+        free_rows=sum(layout.values) - len(kept),
+        returned_fields=[
             field.name
             for field in layout.fields
             if earlier.sizes[field.vocabulary] == 1 < layout.sizes[field.vocabulary]
         ],
-    }
+    )

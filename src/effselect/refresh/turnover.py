@@ -21,8 +21,8 @@ def next_rows(kept: np.ndarray, rows: np.ndarray, vocabulary: np.ndarray, most_r
     new = np.zeros_like(rows)
     new[kept] = rows[kept]
     entering, is_appended, length = kept[rows[kept] == 0], np.zeros(len(rows), bool), 0
-    for own in np.unique(vocabulary[kept]):
-        taken, arriving = new[kept[vocabulary[kept] == own]], entering[vocabulary[entering] == own]
+    for number in np.unique(vocabulary[kept]):
+        taken, arriving = new[kept[vocabulary[kept] == number]], entering[vocabulary[entering] == number]
         new[arriving] = np.setdiff1d(np.arange(1, len(taken) + 1), taken)[: len(arriving)]
         is_appended[arriving] = new[arriving] > taken.max()
         length += taken.max()

@@ -3,7 +3,8 @@
 import polars as pl
 
 from effselect.forks import call_with_polars
-from effselect.runs.run import Place, Run
+from effselect.options import Place
+from effselect.runs.run import Run
 
 
 def diff(before: Place, after: Place) -> pl.DataFrame:

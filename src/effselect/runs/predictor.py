@@ -7,25 +7,29 @@ from itertools import chain, islice
 import numpy as np
 import safetensors.torch
 
-from effselect.dataset import Batch, Layout
+from effselect.dataset import Batch
 from effselect.dataset.task import sigmoid
 from effselect.models.click_model import ClickModel
 from effselect.models.options import ModelOptions
+from effselect.options import picked
 from effselect.profit.kept import InteractionModel
-from effselect.runs.record import Record
+from effselect.runs.record_types import (
+    InteractionsRecord,
+    TableRecord,
+)
 from effselect.training.device import Device
 from effselect.training.evaluation import batch_outputs, finite
 from effselect.training.workers import Workers
 
 
 class Predictor:
-    def __init__(self, layout: Layout, record: Record, weights: bytes, device: str, precision: str) -> None:
+    def __init__(self, record: TableRecord, weights: bytes, device: str, precision: str) -> None:
         self.device = Device.choose(device, precision)
-        if "architecture" in record:
-            options: ModelOptions = InteractionModel(**record["architecture"])
+        if isinstance(record, InteractionsRecord):
+            options: ModelOptions = InteractionModel(**record.architecture)
         else:
-            options = ModelOptions(**{name: record["settings"][name] for name in ("model", "dim", "hidden")})
-        self.model = ClickModel(layout, options).to(self.device.place)
+            options = picked(ModelOptions, record.settings)
+        self.model = ClickModel(record.layout, options).to(self.device.place)
         self.model.load_state_dict(safetensors.torch.load(weights))
 
     def probabilities(self, batches: Iterable[Batch]) -> Iterator[np.ndarray]:

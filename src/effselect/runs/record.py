@@ -38,14 +38,14 @@ OWN_FILES = (
 PREDICTING_KINDS = ("select", "interactions")
 REMEDY = "Restore the run from a copy, or make it again with --overwrite."
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 class NewerFormatError(InputError):
     """The run was written by a later release."""
 
 
-def seal(folder: Path, record: Record) -> None:
+def seal(folder: Path, record: JsonObject) -> None:
     """Write `run.json`, once the folder's other files are complete."""
     files = {path.name: _digest(path) for path in sorted(folder.iterdir()) if path.name not in UNCHECKED_FILES}
     sealed = {"format": FORMAT, **record, "files": files}
@@ -53,7 +53,7 @@ def seal(folder: Path, record: Record) -> None:
     (folder / RECORD).write_text(text + "\n", encoding="utf-8")
 
 
-def parse_record(content: bytes, path: Path) -> Record:
+def parse_record(content: bytes, path: Path) -> JsonObject:
     """The record, if `content` is as it was written to `path`."""
     try:
         record = json.loads(content)
@@ -89,5 +89,5 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def checksum(record: Record) -> str:
+def checksum(record: JsonObject) -> str:
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from effselect.errors import require
+from effselect.options import Place
 from effselect.runs.record import REPORT, checksum
+from effselect.runs.record_types import (
+    typed,
+)
 from effselect.runs.snapshot import Snapshot, checked_snapshot
 from effselect.runs.workspace import claim
-
-Place = str | os.PathLike[str]
 
 
 class _LoadedPath(str):
@@ -37,6 +39,8 @@ class Result:
         """The content of `run.json`."""
         found = self.record["kind"]
         require(found in kinds, f"{self.path} was written by {found}. Name a folder written by {' or '.join(kinds)}.")
+        self.typed_record = typed(self.record)
+        """The same as the dataclass for its kind of run."""
         self.temporary: tempfile.TemporaryDirectory[str] | None = None
         """Where no `out` was given, the folder lives only as long as this."""
 
@@ -51,10 +55,11 @@ class Result:
 
     def save(self, path: Place, *, overwrite: bool = False) -> None:
         """Write the folder, as it was when loaded, to `path`, under the same rules as `--out`."""
-        with claim(Path(path), self.record["kind"], self.record["settings"], [], overwrite=overwrite) as workspace:
+        record = self.typed_record
+        with claim(Path(path), record.kind, record.settings, [], overwrite=overwrite) as workspace:
             workspace.input_digests.clear()  # the copy brings its own
-            if not workspace.holds(self.record["fingerprint"]):
-                with workspace.publishing(self.record["fingerprint"]) as draft:
+            if not workspace.holds(record.fingerprint):
+                with workspace.publishing(record.fingerprint) as draft:
                     self.snapshot.copy_to(draft)
                     checked_snapshot(draft)
 
@@ -62,6 +67,9 @@ class Result:
     def checksum(self) -> str:
         """Differs between any two runs."""
         return checksum(self.record)
+
+    def has(self, name: str) -> bool:
+        return name in self.record["files"]
 
     def file(self, name: str) -> BytesIO:
         """The checked content of one of the folder's files, as it was when loaded."""

@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 
 from effselect import progress
-from effselect.dataset import Batch, Layout, Shard, Split
+from effselect.dataset import Batch, Shard, Split
 from effselect.errors import require
 from effselect.files import expanded
 from effselect.forks import call_with_polars, polars_hangs, require_polars
+from effselect.options import Place
 from effselect.reading.encoder import Encoder
 from effselect.reading.options import Data, as_sources
 from effselect.runs.coverage import Coverage
@@ -31,12 +32,17 @@ from effselect.runs.encoding import (
 from effselect.runs.outputs import write_rows
 from effselect.runs.overwriting import OverwriteRule
 from effselect.runs.record import INTERACTIONS, MODEL, PREDICTING_KINDS, RESULTS, SCORES, VOCABULARY
-from effselect.runs.result import Place, Result
+from effselect.runs.record_types import (
+    CompareRecord,
+    InteractionsRecord,
+    TableRecord,
+)
+from effselect.runs.result import Result
 
 if TYPE_CHECKING:
     from effselect.runs.predictor import Predictor
 
-__all__ = ["Comparison", "Place", "Result", "Run", "load"]
+__all__ = ["Comparison", "Result", "Run", "load"]
 
 BATCH_ROWS = 2048
 BATCHES_PER_WRITE = 128
@@ -44,6 +50,8 @@ _loaded: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
 
 class Comparison(Result):
+    typed_record: CompareRecord
+
     def __init__(self, path: Place) -> None:
         super().__init__(path, "compare", "study")
 
@@ -57,19 +65,20 @@ class Run(Result):
     """A kept vocabulary and, unless it was made with `--no-retrain`, the model that predicts with it."""
 
     READ_AT_ONCE = (VOCABULARY, MODEL)
+    typed_record: TableRecord
 
     def __init__(self, path: Place, *, device: str = "auto", precision: str = "fp32") -> None:
         super().__init__(path, *PREDICTING_KINDS)
         assert self.snapshot.schema is not None
-        self.layout, self.schema = Layout.from_dict(self.record["layout"]), self.snapshot.schema
+        self.layout, self.schema = self.typed_record.layout, self.snapshot.schema
         self.vocabulary = read_table(self.file(VOCABULARY))
         """The kept values: `field`, `value`, `row`."""
-        self._weights = self.snapshot.read(MODEL) if MODEL in self.record["files"] else None
+        self._weights = self.snapshot.read(MODEL) if self.has(MODEL) else None
         self._device, self._precision = device, precision
         _loaded.add(self)
 
     def __repr__(self) -> str:
-        return f"<Run at {self.path}: {self.record['summary']}>"
+        return f"<Run at {self.path}: {self.typed_record.summary}>"
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -83,14 +92,14 @@ class Run(Result):
     @cached_property
     def interactions(self) -> pl.DataFrame:
         """Combinations of fields, best first in each order: `order`, `fields`, `weight`, `score`, `kept`."""
-        require(
-            INTERACTIONS in self.record["files"], f"{self.path} was written by select, which ranks no interactions."
-        )
+        require(self.has(INTERACTIONS), f"{self.path} was written by select, which ranks no interactions.")
         return read_table(self.file(INTERACTIONS))
 
     @property
     def split_seed(self) -> int:
-        return self.record.get("split_seed", self.record["settings"]["seed"])
+        record = self.typed_record
+        inherited = record.split_seed if isinstance(record, InteractionsRecord) else None
+        return record.settings["seed"] if inherited is None else inherited
 
     def predict(self, data: Data, **options: Unpack[FileOptions]) -> np.ndarray:
         """The probability of a click for each row of files, a table, or one row as a dict."""
@@ -141,11 +150,11 @@ class Run(Result):
         from effselect.runs.predictor import Predictor
 
         require(
-            MODEL in self.record["files"],
+            self.has(MODEL),
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
         weights = self._weights or self.snapshot.read(MODEL)  # another thread may just have let go of them
-        predictor = Predictor(self.layout, self.record, weights, self._device, self._precision)
+        predictor = Predictor(self.typed_record, weights, self._device, self._precision)
         self._weights = None
         return predictor
 
@@ -183,7 +192,7 @@ class Run(Result):
                 for batch in Split(self.layout, (shard,)).batches(size or len(shard)):
                     coverage.add(batch)
                     yield batch
-        coverage.warn_of_jumps([field["valid_oov_share"] for field in self.record["fields"]])
+        coverage.warn_of_jumps([field.valid_oov_share for field in self.typed_record.fields])
 
     def _probabilities(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
         return self.predictor.probabilities(self._batches(data, options, "Predicting", BATCH_ROWS))

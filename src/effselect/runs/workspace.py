@@ -15,14 +15,15 @@ from effselect import ranks
 from effselect.errors import EffselectError, InputError, RankError, require
 from effselect.files import expanded, flush, replacing
 from effselect.forks import require_polars
+from effselect.options import flag
 from effselect.runs.inputs import file_digests, inherited_digests
 from effselect.runs.record import (
     INPUTS,
     OWN_FILES,
     PREDICTING_KINDS,
     REPORT,
+    JsonObject,
     NewerFormatError,
-    Record,
     kind_of,
     resembles_a_run,
 )
@@ -39,7 +40,7 @@ DESKTOP_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 class Workspace:
     """A hidden folder beside `out`, which outlives an interrupted job so that the job can go on."""
 
-    def __init__(self, out: Path, kind: str, settings: Record, overwrite: bool) -> None:
+    def __init__(self, out: Path, kind: str, settings: JsonObject, overwrite: bool) -> None:
         self.kind = kind
         self.out, self.settings, self._overwrite = out, settings, overwrite
         self.folder = workspace_of(out)
@@ -93,12 +94,12 @@ class Workspace:
         )
         return False
 
-    def resume(self, identity: Record) -> None:
+    def resume(self, identity: JsonObject) -> None:
         """Keep the stages of an interrupted job only if it had the same settings and identity."""
         ranks.require_same(identity)
         ranks.on_first(lambda: self._resume(identity))
 
-    def _resume(self, identity: Record) -> None:
+    def _resume(self, identity: JsonObject) -> None:
         deciding = {name: value for name, value in self.settings.items() if name != "show_values"}
         path, text = self.stages / "job.json", json.dumps([deciding, identity], sort_keys=True)
         self._is_resumed = True
@@ -157,9 +158,11 @@ class Workspace:
 
 
 @contextmanager
-def claim(out: Path, kind: str, settings: Record, inputs: Sequence[Path], *, overwrite: bool) -> Iterator[Workspace]:
+def claim(
+    out: Path, kind: str, settings: JsonObject, inputs: Sequence[Path], *, overwrite: bool
+) -> Iterator[Workspace]:
     """Be the only job aimed at `out`. The workspace stays only where repeating the job can use it."""
-    shared = {f"--{name.replace('_', '-')}": own for name, own in settings.items() if name not in LOCAL_SETTINGS}
+    shared = {flag(name): value for name, value in settings.items() if name not in LOCAL_SETTINGS}
     ranks.require_same({"the command": kind, **shared})
     with ExitStack() as stack:
         workspaces = [Workspace(out.absolute(), kind, settings, overwrite)]
@@ -168,7 +171,9 @@ def claim(out: Path, kind: str, settings: Record, inputs: Sequence[Path], *, ove
 
 
 @contextmanager
-def _claimed(out: Path, kind: str, settings: Record, inputs: Sequence[Path], overwrite: bool) -> Iterator[Workspace]:
+def _claimed(
+    out: Path, kind: str, settings: JsonObject, inputs: Sequence[Path], overwrite: bool
+) -> Iterator[Workspace]:
     out = Path(os.path.realpath(expanded(out)))
     require(not out.is_symlink(), f"--out {out} is a loop of links. Name another folder.")
     for path in inputs:

@@ -4,22 +4,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from effselect.errors import require
-from effselect.selection.budget import Budget
+from effselect.options import Amount, option
 
 DEFAULT_MAX_AUC_DROP = 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionOptions:
-    keep: str | None = None
-    max_auc_drop: float | None = None
-    always_keep: Sequence[str] = ()
-    """`FIELD=VALUE`, or `FIELD` for all of its candidates."""
-    min_per_field: int = 0
-    retrain: bool = True
-    refit: bool = False
+    HEADING = "Selection"
+
+    keep: Amount | None = option(
+        None, "K", "A share (10%), a count (5000) or a size (20MB).", by_default="search for it"
+    )
+    max_auc_drop: float | None = option(
+        None, "D", "The AUC that may be lost.", by_default=f"{DEFAULT_MAX_AUC_DROP}, or no gate with --keep"
+    )
+    always_keep: Sequence[str] = option((), "FIELD[=VALUE]", "A value, or a whole field, that is never dropped.")
+    min_per_field: int = option(0, "N", "Keep at least this many values of each field.")
+    retrain: bool = option(True, "", "Train a model on the kept values. Without it, only the vocabulary is written.")
+    refit: bool = option(False, "", "At the end, train again on all rows, test rows too.")
+    show_values: bool = option(False, "", "List values in the report. They can be personal.")
 
     def __post_init__(self) -> None:
+        from effselect.selection.budget import Budget  # it loads NumPy, which --help does not wait for
+
         if self.keep is not None:
             object.__setattr__(self, "keep", Budget.parse(self.keep).text)
         drop = self.max_auc_drop

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from effselect.errors import look_up, require
+from effselect.options import flag, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,27 +37,27 @@ PROFILES = {
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions:
-    profile: str = "default"
-    batch_size: int | None = None
-    """By default it grows with the square root of the number of rows."""
-    epochs: int = 40
-    """A maximum: training stops once validation no longer improves."""
-    learning_rate: float | None = None
-    """The backbone's; the table's is a fixed multiple. By default it follows the batch size."""
-    weight_decay: float | None = None
-    """Embeddings shrink by `exp(-weight_decay)` per epoch, so a row keeps only what its data sustains."""
-    id_dropout: float = 5.0
-    """A value seen n times is trained as OOV with probability `id_dropout / (id_dropout + n)`."""
+    HEADING = "Training"
+
+    profile: str = option("default", "NAME", "default, or paper for the EffSelect paper's own recipe.")
+    batch_size: int | None = option(None, "N", "Rows per step.", by_default="follows the number of rows")
+    epochs: int = option(40, "N", "A maximum: training stops once validation no longer improves.")
+    learning_rate: float | None = option(
+        None, "RATE", "The backbone's; the table's is a fixed multiple.", by_default="follows the batch size"
+    )
+    weight_decay: float | None = option(
+        None, "RATE", "Embeddings shrink by exp(-RATE) per epoch.", by_default="2 to 0.7 by size"
+    )
+    id_dropout: float = option(5.0, "N", "A value seen N times is trained as OOV half the time.")
 
     def __post_init__(self) -> None:
         look_up(PROFILES, self.profile, "profile")
         for name in ("batch_size", "epochs", "learning_rate"):
             value = getattr(self, name)
-            option = "--" + name.replace("_", "-")
-            require(value is None or 0 < value < math.inf, f"{option} is {value}; give a number above 0.")
+            require(value is None or 0 < value < math.inf, f"{flag(name)} is {value}; give a number above 0.")
         for name in ("weight_decay", "id_dropout"):
             value = getattr(self, name)
-            require(value is None or 0 <= value < math.inf, f"--{name.replace('_', '-')} is {value}; give 0 or more.")
+            require(value is None or 0 <= value < math.inf, f"{flag(name)} is {value}; give 0 or more.")
 
     def batch_size_for(self, rows: int) -> int:
         return self.batch_size or min(max(2 ** round(math.log2(4 * math.sqrt(rows))), 32), 16_384)

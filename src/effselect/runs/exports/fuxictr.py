@@ -10,7 +10,7 @@ from torch import nn
 from effselect.dataset import Layout, Split
 from effselect.dataset.storage import SPLITS
 from effselect.runs.exports.vocabulary import plain_name, value_rows, write_json
-from effselect.runs.record import Record
+from effselect.runs.record import JsonObject
 from effselect.runs.run import Run
 
 LABEL = "label"
@@ -18,7 +18,7 @@ LABEL = "label"
 RESERVED_NAMES = {*dir(nn.ModuleDict()), "file", "allow_pickle", LABEL}
 
 
-def write_fuxictr(run: Run, splits: Iterable[Split], folder: Path, out: Path) -> Record:
+def write_fuxictr(run: Run, splits: Iterable[Split], folder: Path, out: Path) -> JsonObject:
     """FuxiCTR puts padding first and OOV last; every other row keeps its number. `out` is where `folder` will be."""
     layout, splits = run.layout, list(splits)
     names: list[str] = []
@@ -69,7 +69,7 @@ def write_fuxictr(run: Run, splits: Iterable[Split], folder: Path, out: Path) ->
         *(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in entry.items()),
     ]
     (folder / "dataset_config.yaml").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    return {"fuxictr": {"features": {name: field.name for name, field in zip(names, layout.fields, strict=True)}}}
+    return {"features": {name: field.name for name, field in zip(names, layout.fields, strict=True)}}
 
 
 def _columns(split: Split, layout: Layout, lengths: dict[int, int]) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from effselect.dataset import IdLists, Layout, Shard, Split
 from effselect.errors import GateError, require
 from effselect.models.click_model import ClickModel
 from effselect.runs.exports.int8 import Int8Table
-from effselect.runs.record import Record
+from effselect.runs.record import JsonObject
 
 FILE = "model.onnx"
 TOLERANCE = 1e-5
@@ -48,7 +48,7 @@ class _Graph(nn.Module):
         return (self.backbone(vectors) * self.calibration[0] + self.calibration[1]).sigmoid()
 
 
-def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> Record:
+def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> JsonObject:
     """Export a model that is on the processor, and check the file against it in onnxruntime."""
     missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
     require(not missing, f"--to onnx needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
@@ -85,7 +85,7 @@ def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> Recor
         raise GateError(
             f"{FILE} differs from PyTorch by {difference:.2g}, so nothing was written. Try another onnxruntime."
         )
-    return {"onnx": {"inputs": inputs, "padding": PADDING, "largest_difference": difference}}
+    return {"inputs": inputs, "padding": PADDING, "largest_difference": difference}
 
 
 def _largest_difference(model: ClickModel, path: Path, names: list[str]) -> float:

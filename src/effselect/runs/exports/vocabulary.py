@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from effselect.runs.record import SCHEMA, Record
+from effselect.runs.record import SCHEMA, JsonObject
 from effselect.runs.run import Run
 
 
@@ -17,7 +17,7 @@ def value_rows(run: Run) -> dict[str, dict[str, int]]:
     return rows
 
 
-def write_vocabulary(run: Run, folder: Path) -> Record:
+def write_vocabulary(run: Run, folder: Path) -> JsonObject:
     """Write the schema and a file per vocabulary, and return what describes them."""
     (folder / SCHEMA).write_bytes(run.file(SCHEMA).read())
     layout, described = run.layout, {}
@@ -31,7 +31,7 @@ def write_vocabulary(run: Run, folder: Path) -> Record:
             "hashed": layout.hashed[number],
             "first_table_row": int(layout.starts[number]),
         }
-    return {"vocabularies": described}
+    return described
 
 
 def plain_name(name: str) -> str:

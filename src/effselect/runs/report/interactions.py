@@ -4,7 +4,10 @@ from pathlib import Path
 
 import polars as pl
 
-from effselect.runs.record import Record
+from effselect.runs.record import JsonObject
+from effselect.runs.record_types import (
+    InteractionsRecord,
+)
 from effselect.runs.report.page import Chart, axis, calibration_chart, chart, colour, render, series
 
 LISTED_BEYOND_KEPT = 10
@@ -12,25 +15,23 @@ MAX_LISTED = 200
 MAPPED_FIELDS = 50
 
 
-def write_interactions_report(path: Path, record: Record, ranked: pl.DataFrame) -> None:
-    curves = {name: splits["test"]["calibration_curve"] for name, splits in record["metrics"].items()}
+def write_interactions_report(path: Path, record: InteractionsRecord, ranked: pl.DataFrame) -> None:
+    curves = {name: splits.test.calibration_curve for name, splits in record.metrics.items()}
     charts = {"curves": _learning_chart(record), "calibration": calibration_chart(curves)}
     pairs = ranked.filter(order=2)
     if pairs["triples_rank"].is_not_null().all():
-        charts["priority"] = _priority_chart(pairs, len(record["fields"]))
+        charts["priority"] = _priority_chart(pairs, len(record.fields))
     orders = {
-        order: own.head(min(int(own["kept"].sum()) + LISTED_BEYOND_KEPT, MAX_LISTED)).to_dicts()
-        for (order,), own in ranked.group_by("order", maintain_order=True)
+        order: of_order.head(min(int(of_order["kept"].sum()) + LISTED_BEYOND_KEPT, MAX_LISTED)).to_dicts()
+        for (order,), of_order in ranked.group_by("order", maintain_order=True)
     }
     render(path, "interactions.html", record, {"charts": charts, "orders": orders, **_heat_map(record, pairs)})
 
 
-def _learning_chart(record: Record) -> Chart:
+def _learning_chart(record: InteractionsRecord) -> Chart:
     traces = [
-        series(
-            model["name"], colour(number), [(check["epoch"], check["auc"]) for check in model["curve"]], "lines+markers"
-        )
-        for number, model in enumerate(record["models"])
+        series(model.name, colour(number), [(check.epoch, check.auc) for check in model.curve], "lines+markers")
+        for number, model in enumerate(record.models)
     ]
     return chart(traces, axis("Epoch"), axis("Validation AUC", tickformat=".3f"))
 
@@ -42,10 +43,10 @@ def _priority_chart(pairs: pl.DataFrame, fields: int) -> Chart:
     return chart([trace], axis("A pair's relative rank (0 is best)"), axis("Mean relative rank of its triples"))
 
 
-def _heat_map(record: Record, pairs: pl.DataFrame) -> Record:
+def _heat_map(record: InteractionsRecord, pairs: pl.DataFrame) -> JsonObject:
     """The fields of the best pairs, in their own order, and each pair's score as a share of the best."""
-    best = set(list(dict.fromkeys(name for own in pairs["fields"].to_list() for name in own))[:MAPPED_FIELDS])
+    best = set(list(dict.fromkeys(name for pair in pairs["fields"].to_list() for name in pair))[:MAPPED_FIELDS])
     scores = {frozenset(fields): score for fields, score in pairs.select("fields", "score").rows()}
-    names, top = [field["name"] for field in record["fields"] if field["name"] in best], max(scores.values()) or 1
+    names, top = [field.name for field in record.fields if field.name in best], max(scores.values()) or 1
     rows = [[scores.get(frozenset((first, second)), 0) for second in names] for first in names]
     return {"mapped": names, "heat": rows, "hottest": top}

@@ -1,16 +1,19 @@
-"""Rendering a page, and the charts that both reports use.
+"""Rendering a page, and the charts that several reports use.
 
 Plotly reads its labels as markup, so users' text is escaped before it becomes one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from effselect.runs.record import Record
+from effselect.runs.record import JsonObject
+from effselect.runs.record_types import (
+    TrainingRecord,
+)
 from effselect.runs.summary import STAGES, caveats, share_text, size_text
 
 Chart = dict[str, Any]
@@ -20,7 +23,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7
 GREY = "#6b7280"
 
 
-def render(path: Path, template: str, record: Record, context: Record) -> None:
+def render(path: Path, template: str, record: TrainingRecord, context: JsonObject) -> None:
     environment = Environment(
         loader=PackageLoader("effselect.runs.report"),
         autoescape=True,
@@ -35,7 +38,7 @@ def render(path: Path, template: str, record: Record, context: Record) -> None:
         "metric": "{:.4f}".format,
         "signed": "{:+.4f}".format,
     }
-    stages = [(STAGES[name], seconds) for name, seconds in record["seconds"].items()]
+    stages = [(STAGES[name], seconds) for name, seconds in record.seconds.items()]
     page = environment.get_template(template).render(
         context, record=record, caveats=caveats(record), stages=stages, plotly=get_plotlyjs()
     )
@@ -78,7 +81,7 @@ def size_chart(traces: Sequence[Chart], measure: str) -> Chart:
     return chart(traces, size_axis, {"title": {"text": measure}, "tickformat": ".3f"})
 
 
-def calibration_chart(curves: dict[str, Sequence[Sequence[float]]]) -> Chart:
+def calibration_chart(curves: Mapping[str, Sequence[Sequence[float]]]) -> Chart:
     top = max(max(point) for curve in curves.values() for point in curve)
     traces = [series(name, colour(n), curve) for n, (name, curve) in enumerate(curves.items())]
     return chart(

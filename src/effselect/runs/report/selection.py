@@ -4,7 +4,14 @@ from pathlib import Path
 
 import polars as pl
 
-from effselect.runs.record import Record
+from effselect.runs.figures import (
+    GateFigures,
+    VerdictFigures,
+)
+from effselect.runs.record_types import (
+    RefreshRecord,
+    TableRecord,
+)
 from effselect.runs.report.page import (
     COLOURS,
     INTERVAL_ERRORS,
@@ -19,13 +26,13 @@ from effselect.runs.report.page import (
 LISTED_VALUES = 25
 
 
-def write_selection_report(path: Path, record: Record, scores: pl.DataFrame | None) -> None:
+def write_selection_report(path: Path, record: TableRecord, scores: pl.DataFrame | None) -> None:
     """The page names values only where `scores` is given."""
     charts = {}
-    if metrics := record["metrics"]:
-        curves = {name: splits["test"]["calibration_curve"] for name, splits in metrics.items()}
+    if metrics := record.metrics:
+        curves = {name: splits.test.calibration_curve for name, splits in metrics.items()}
         charts = {
-            "size": _gate_chart(record) if record["gate"] else _test_chart(record),
+            "size": _gate_chart(record, record.gate) if record.gate else _test_chart(record),
             "calibration": calibration_chart(curves),
         }
     values = None
@@ -45,25 +52,25 @@ def write_selection_report(path: Path, record: Record, scores: pl.DataFrame | No
     render(path, "selection.html", record, {"charts": charts, "values": values, "errors": INTERVAL_ERRORS})
 
 
-def _gate_chart(record: Record) -> Chart:
-    gate, candidates = record["gate"], record["values"]["candidates"]
+def _gate_chart(record: TableRecord, gate: GateFigures) -> Chart:
+    candidates = record.values.candidates
 
-    def point(trial: Record) -> tuple[float, float, float]:
-        drop = trial["auc_drop"]
-        return max(trial["rows"], 1), -drop["value"], INTERVAL_ERRORS * drop["error"]
+    def point(trial: VerdictFigures) -> tuple[float, float, float]:
+        drop = trial.auc_drop
+        return max(trial.rows, 1), -drop.value, INTERVAL_ERRORS * drop.error
 
-    smallest, limit = point(gate["trials"][0])[0], -gate["max_auc_drop"]
-    reference = "previous model" if "changes" in record else "full model"
+    smallest, limit = point(gate.trials[0])[0], -gate.max_auc_drop
+    reference = "previous model" if isinstance(record, RefreshRecord) else "full model"
     traces = [
-        series("sizes tried", COLOURS[0], [point(trial) for trial in gate["trials"]]),
-        series("chosen" if gate["passed"] else "not published", COLOURS[1], [point(gate)], "markers"),
+        series("sizes tried", COLOURS[0], [point(trial) for trial in gate.trials]),
+        series("chosen" if gate.passed else "not published", COLOURS[1], [point(gate)], "markers"),
         level(reference, ((smallest, 0), (candidates, 0)), "solid"),
         level("limit", ((smallest, limit), (candidates, limit)), "dash"),
     ]
     return size_chart(traces, f"AUC minus the {reference}'s")
 
 
-def _test_chart(record: Record) -> Chart:
-    test, rows = record["metrics"]["selected"]["test"], record["values"]["kept"] + record["values"]["hashed"]
-    point = (max(rows, 1), test["auc"], INTERVAL_ERRORS * test["auc_error"])
+def _test_chart(record: TableRecord) -> Chart:
+    test, rows = record.metrics["selected"].test, record.values.kept + record.values.hashed
+    point = (max(rows, 1), test.auc, INTERVAL_ERRORS * test.auc_error)
     return size_chart([series("selected", COLOURS[0], [point], "markers")], "Test AUC")

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from effselect.errors import require
-from effselect.runs.record import Record
+from effselect.options import flag
+from effselect.runs.record import JsonObject
 from effselect.runs.run import Run
 
 # What a run's schema has settled.
@@ -22,11 +23,11 @@ ROLES = (
 )
 
 
-def require_unchanged(names: Iterable[str], recorded: Record, run: Run, option: str) -> None:
-    earlier = run.record["settings"]
+def require_unchanged(names: Iterable[str], recorded: JsonObject, run: Run, option: str) -> None:
+    earlier = run.typed_record.settings
     for name in names:
         require(
             recorded[name] == earlier.get(name, recorded[name]),
-            f"--{name.replace('_', '-')} is {recorded[name]!r}, but {run.path} was made with {earlier.get(name)!r}. "
+            f"{flag(name)} is {recorded[name]!r}, but {run.path} was made with {earlier.get(name)!r}. "
             f"Leave it out, or start afresh without {option}.",
         )

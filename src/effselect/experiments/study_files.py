@@ -3,29 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from effselect.errors import look_up, require
+from effselect.experiments.grid import Grid
 from effselect.files import expanded
 from effselect.jobs.config import toml_entries
-from effselect.jobs.grid import Cell, Grid
-from effselect.jobs.options import COMPARING, Option, checked
+from effselect.jobs.options import GridOptions
+from effselect.options import checked, options_of
+from effselect.runs.figures import (
+    Study,
+)
 from effselect.runs.report.study import FIGURES
 from effselect.scoring.methods import require_installed
 
 READY = {path.stem.partition("-")[2]: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
 """A file's name begins with a number, which gives the order."""
 
-_TEXT = Option("text", "", "")
-_KEYS = {"title": _TEXT, "about": _TEXT, "figures": Option("texts", "", ""), "runs": Option("sources", "", "")}
-_RUN_KEYS = {name: COMPARING[name] for name in ("methods", "keep", "models")}
-
 
 @dataclass(frozen=True)
-class StudyFile:
+class _Keys:
+    """What a study file may hold."""
+
     title: str
     about: str
-    figures: list[str]
-    cells: list[Cell]
+    figures: Sequence[str]
+    runs: Any
 
 
 def located(name: str) -> str:
@@ -36,13 +39,13 @@ def located(name: str) -> str:
     return name
 
 
-def read_study(name: str, models: Sequence[str] | None) -> StudyFile:
+def read_study(name: str, models: Sequence[str] | None) -> Study:
     path = READY.get(name) or Path(name)
     with toml_entries(path, "The study") as given:
-        entries = checked(given, _KEYS)
+        entries = checked(given, options_of(_Keys))
         runs, figures = entries.get("runs", []), entries.get("figures", ["table"])
         require(isinstance(runs, list) and all(isinstance(run, dict) for run in runs), "Write each run as [[runs]].")
-        grids = [Grid(**checked(run, _RUN_KEYS) | ({"models": models} if models else {})) for run in runs]
+        grids = [Grid(**checked(run, options_of(GridOptions)) | ({"models": models} if models else {})) for run in runs]
         for figure in figures:
             require(
                 not look_up(FIGURES, figure, "figure").needs_runs or bool(grids), f"The figure {figure} needs [[runs]]."
@@ -50,4 +53,4 @@ def read_study(name: str, models: Sequence[str] | None) -> StudyFile:
         if "embedding-map" in figures:
             require_installed("The embedding map", ("sklearn",))
     cells = [*dict.fromkeys(cell for grid in grids for cell in grid.cells())]
-    return StudyFile(entries.get("title", path.stem), entries.get("about", ""), figures, cells)
+    return Study(entries.get("title", path.stem), entries.get("about", ""), figures, cells)

@@ -9,42 +9,53 @@ from statistics import fmean, stdev
 import numpy as np
 
 from effselect.dataset.metrics import Estimate, Outcomes, auc_drop, loss_rise
-from effselect.jobs.grid import FULL
-from effselect.runs.record import Record
+from effselect.experiments.grid import FULL
+from effselect.runs.figures import (
+    CellMeans,
+    Difference,
+)
+from effselect.runs.record import JsonObject
 
 MEASURES = ("auc", "logloss", "calibration", "values", "budget", "parameters", "seconds", "scoring_seconds")
 NORMAL_QUANTILE = 1.96
 
 
-def compared_pairs(results: Sequence[Record]) -> Iterator[tuple[Record, Record]]:
+def compared_pairs(results: Sequence[JsonObject]) -> Iterator[tuple[JsonObject, JsonObject]]:
     """Of one seed's results: each with the earlier ones of its model and budget, and with its full model."""
-    for other, own in combinations(results, 2):
-        if own["model"] == other["model"] and (other["method"] == FULL or own["keep"] == other["keep"]):
-            yield own, other
+    for other, result in combinations(results, 2):
+        if result["model"] == other["model"] and (other["method"] == FULL or result["keep"] == other["keep"]):
+            yield result, other
 
 
-def paired_difference(own: Record, other: Record, outcomes: Outcomes, others: Outcomes) -> Record:
+def paired_difference(result: JsonObject, other: JsonObject, outcomes: Outcomes, others: Outcomes) -> JsonObject:
     """On one seed's test rows, with the standard errors that the choice of those rows brings."""
     auc, logloss = auc_drop(outcomes, others), loss_rise(others, outcomes)
-    names = {"model": own["model"], "keep": own["keep"], "method": own["method"], "other": other["method"]}
+    names = {"model": result["model"], "keep": result["keep"], "method": result["method"], "other": other["method"]}
     return {"names": names, "auc": asdict(auc), "logloss": asdict(logloss)}
 
 
-def summarise(results: Sequence[Sequence[Record]], differences: Sequence[Sequence[Record]], overlap: float) -> Record:
-    """Both lists have one entry per seed. `overlap` is the share of test rows that two seeds have in common."""
-    means = [
-        {name: cell[0][name] for name in ("method", "model", "keep")}
-        | {name: fmean(result[name] for result in cell) for name in MEASURES}
-        for cell in zip(*results, strict=True)
+def means(by_seed: Sequence[Sequence[JsonObject]]) -> list[CellMeans]:
+    return [
+        CellMeans(
+            cell[0]["method"],
+            cell[0]["model"],
+            cell[0]["keep"],
+            **{name: fmean(result[name] for result in cell) for name in MEASURES},
+        )
+        for cell in zip(*by_seed, strict=True)
     ]
-    summaries = []
-    for pair in zip(*differences, strict=True):
-        summary = dict(pair[0]["names"])
+
+
+def mean_differences(by_seed: Sequence[Sequence[JsonObject]], overlap: float) -> list[Difference]:
+    """`overlap` is the share of test rows that two seeds have in common."""
+    differences = []
+    for pair in zip(*by_seed, strict=True):
+        entries = dict(pair[0]["names"])
         for name in ("auc", "logloss"):
             gaps = [Estimate(**difference[name]) for difference in pair]
-            summary |= {name: fmean(gap.value for gap in gaps), f"{name}_margin": margin(gaps, overlap)}
-        summaries.append(summary | {"distinct": abs(summary["auc"]) > summary["auc_margin"]})
-    return {"means": means, "differences": summaries}
+            entries |= {name: fmean(gap.value for gap in gaps), f"{name}_margin": margin(gaps, overlap)}
+        differences.append(Difference(**entries, distinct=abs(entries["auc"]) > entries["auc_margin"]))
+    return differences
 
 
 def margin(gaps: Sequence[Estimate], overlap: float) -> float:

@@ -13,14 +13,15 @@ import xxhash
 
 from effselect.dataset import Dataset, RowMap
 from effselect.dataset.metrics import Outcomes, Predictions
+from effselect.experiments.differences import compared_pairs, paired_difference
+from effselect.experiments.grid import FULL, Cell, variant
 from effselect.files import replacing
-from effselect.jobs import measuring
-from effselect.jobs.differences import compared_pairs, paired_difference
-from effselect.jobs.grid import FULL, Cell, variant
+from effselect.jobs import run_metrics
 from effselect.jobs.settings import Settings
 from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.read import read
-from effselect.runs.record import Record
+from effselect.runs.json_form import to_json
+from effselect.runs.record import JsonObject
 from effselect.runs.values import candidate_values
 from effselect.runs.workspace import Workspace
 from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, score
@@ -41,7 +42,7 @@ class Trials:
         self.settings, self.workspace, self._dataset = settings, workspace, dataset
         self.folder = workspace.stages / f"seed {settings.data.seed}"
         self.trainer, self.journal = settings.trainer(self.folder), self.folder.with_suffix(".json")
-        self.done: Record = json.loads(self.journal.read_bytes()) if self.journal.exists() else {}
+        self.done: JsonObject = json.loads(self.journal.read_bytes()) if self.journal.exists() else {}
 
     @property
     def dataset(self) -> Dataset:
@@ -50,7 +51,7 @@ class Trials:
                 self._dataset = read(self.settings.sources, self.settings.data)
         return self._dataset
 
-    def result(self, cell: Cell) -> Record:
+    def result(self, cell: Cell) -> JsonObject:
         key = " ".join(cell)
         if key not in self.done:
             trainer = replace(self.trainer.within(cell.model), model=replace(self.settings.model, model=cell.model))
@@ -62,10 +63,10 @@ class Trials:
             logger.info("Seed %d, %s, %s at %s: test AUC %.4f.", self.trainer.seed, model, method, keep, figures["auc"])
         return self.done[key]
 
-    def finish(self, results: Sequence[Record]) -> list[Record]:
+    def finish(self, results: Sequence[JsonObject]) -> list[JsonObject]:
         """The paired differences. The seed's scores and predictions are not needed after them."""
 
-        def outcomes(result: Record) -> Outcomes:
+        def outcomes(result: JsonObject) -> Outcomes:
             return Predictions(np.load(self.folder / result["outputs"]), self.dataset.test.targets).only
 
         if "differences" not in self.done:
@@ -74,7 +75,7 @@ class Trials:
         shutil.rmtree(self.folder, ignore_errors=True)
         return self.done["differences"]
 
-    def _figures(self, options: ScoringOptions, rows: int, trainer: Trainer) -> tuple[Record, float]:
+    def _figures(self, options: ScoringOptions, rows: int, trainer: Trainer) -> tuple[JsonObject, float]:
         """The trained model's, and the seconds that its scores took."""
         dataset, full = self.dataset, RowMap.full(self.dataset.layout)
         if options.method == FULL:
@@ -99,7 +100,9 @@ class Trials:
         origin = str(options) if scores.start else ""
         return self._trained(row_map, origin, trainer, partial(retrained, row_map, scores, dataset, trainer)), seconds
 
-    def _trained(self, row_map: RowMap, origin: str, trainer: Trainer, fit: Callable[[str], BuiltInLearner]) -> Record:
+    def _trained(
+        self, row_map: RowMap, origin: str, trainer: Trainer, fit: Callable[[str], BuiltInLearner]
+    ) -> JsonObject:
         """`origin` tells apart models of one row map that were not simply trained anew."""
         identity = b"".join(array.tobytes() for array in row_map.arrays().values()) + origin.encode()
         name = f"model {xxhash.xxh3_64_hexdigest(identity)}"
@@ -109,17 +112,17 @@ class Trials:
                 learner, seconds = trainer.checkpoints.timed(lambda: fit(name))
             with self.workspace.stage("evaluate"):
                 predictions = learner.predict(test)
-                figures = measuring.quality(predictions.only, test.groups)
+                figures = to_json(run_metrics.quality(predictions.only, test.groups))
             with replacing(self.folder / f"{key}.npy") as draft, draft.open("wb") as file:
                 np.save(file, predictions.outputs)
             values = candidate_values(self.dataset).with_columns(kept=row_map.kept[row_map.source.value_mask()])
-            sizes = measuring.table_sizes(values, row_map.layout, trainer.model.columns, learner.model)
+            sizes = run_metrics.table_bytes(values, row_map.layout, trainer.model.columns, learner.model)
             figures |= {
                 "valid_auc": learner.history.best.auc,
                 "values": row_map.size,
                 "parameters": learner.model.parameter_count,
-                "bytes": sizes["bytes"]["selected"],
-                "fields": measuring.field_figures(self.dataset, row_map, values),
+                "bytes": to_json(sizes["selected"]),
+                "fields": to_json(run_metrics.field_usage(self.dataset, row_map, values)),
                 "seconds": seconds,
                 "outputs": f"{key}.npy",
             }

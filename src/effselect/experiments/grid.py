@@ -1,18 +1,18 @@
 """Which methods are trained with which models, at which budgets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from effselect.errors import InputError, look_up, require
-from effselect.jobs.options import METHOD_OPTIONS
+from effselect.jobs.options import GridOptions
 from effselect.models.backbones import BACKBONES
+from effselect.options import listed, options_of
 from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, require_used, scoring_method
-from effselect.scoring.options import ScoringOptions
+from effselect.scoring.options import MethodOptions, ScoringOptions
 from effselect.selection.budget import Budget
 
 FULL = "full"
-_PARSERS = {"text": str, "integer": int, "number": float}
 
 
 class Cell(NamedTuple):
@@ -23,10 +23,10 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grid:
-    methods: Sequence[str] = ()
+class Grid(GridOptions):
+    """The options, each as a list of distinct texts, checked."""
+
     keep: Sequence[str] = ()
-    models: Sequence[str] = ("dcn",)
 
     def __post_init__(self) -> None:
         for name in ("methods", "keep", "models"):
@@ -50,23 +50,18 @@ class Grid:
         return [Cell(method, model, keep) for model in self.models for method, keep in pairs]
 
 
-def listed(texts: Iterable[str]) -> list[str]:
-    """Each name once, whether they came apart or with commas between them."""
-    return [*dict.fromkeys(part.strip() for text in texts for part in text.split(","))]
-
-
 def variant(text: str, defaults: ScoringOptions) -> ScoringOptions:
     """The options behind a method such as `effselect:points=10:rule=midpoint`."""
     name, *changes = text.split(":")
     look_up({**METHODS, **WHOLE_TABLE_METHODS, **({} if changes else {FULL: None})}, name, "method")
-    known, options = {name: own for group in METHOD_OPTIONS.values() for name, own in group.items()}, {}
+    options = {}
     for option, _, value in (change.partition("=") for change in changes):
         option = option.replace("-", "_")
-        parse = _PARSERS[look_up(known, option, "option of a method").kind]
+        kind = look_up(options_of(MethodOptions), option, "option of a method").kind
         try:
-            options[option] = parse(value)
+            options[option] = kind.flag_type(value)
         except ValueError:
-            raise InputError(f"In the method {text!r}, {value!r} is no {known[option].kind}. Correct it.") from None
+            raise InputError(f"In the method {text!r}, {value!r} is not {kind.expected}. Correct it.") from None
     if options.keys() & {"warmup_share", "warmup_error"}:
         defaults = replace(defaults, warmup_share=None, warmup_error=None)
     return replace(defaults, method=name, **options)

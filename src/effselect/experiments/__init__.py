@@ -1,0 +1,1 @@
+"""`compare` and `study`: many trainings on the same splits."""

@@ -1,0 +1,146 @@
+"""The figures that a run records."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from effselect.dataset import Dataset, Layout, RowMap
+from effselect.dataset.metrics import Estimate, Outcomes, auc_drop
+from effselect.dataset.row_map import BYTES_PER_ROW_NUMBER, BYTES_PER_WEIGHT
+from effselect.learners.built_in import BuiltInLearner
+from effselect.models.click_model import ClickModel
+from effselect.runs.coverage import Coverage
+from effselect.runs.figures import (
+    Bytes,
+    FieldUsage,
+    ModelQuality,
+    Quality,
+    ServingFigures,
+    TrainingFigures,
+    VerdictFigures,
+)
+from effselect.runs.json_form import Absent
+from effselect.selection.verdict import Verdict
+
+
+def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Quality:
+    return Quality(
+        auc=outcomes.auc(),
+        auc_error=outcomes.auc_error(),
+        logloss=outcomes.loss(),
+        calibration=outcomes.calibration(),
+        calibration_curve=outcomes.calibration_curve(),
+        group_auc=Absent.KEY if groups is None else outcomes.group_auc(groups),
+    )
+
+
+class HeldOut(NamedTuple):
+    valid: Outcomes
+    test: Outcomes
+
+
+def held_out(learner: BuiltInLearner, dataset: Dataset) -> HeldOut:
+    return HeldOut(learner.predict(dataset.valid).only, learner.predict(dataset.test).only)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The fields of a `TableRecord` that say how its model trained and how it does."""
+
+    metrics: dict[str, ModelQuality]
+    training: TrainingFigures
+    test_auc_drop: Estimate | None
+
+
+def evaluated(selected: BuiltInLearner, full: BuiltInLearner | None, dataset: Dataset) -> Evaluation:
+    models = {"selected": selected} | ({"full": full} if full else {})
+    return evaluation_of(selected, dataset, {name: held_out(learner, dataset) for name, learner in models.items()})
+
+
+def evaluation_of(selected: BuiltInLearner, dataset: Dataset, outcomes: dict[str, HeldOut]) -> Evaluation:
+    """`outcomes` are by model: those of `selected`, then those of any model that it is measured against."""
+    device, history = selected.trainer.device, selected.history
+    tests = [test for _, test in outcomes.values()]
+    return Evaluation(
+        {
+            name: ModelQuality(quality(valid, dataset.valid.groups), quality(test, dataset.test.groups))
+            for name, (valid, test) in outcomes.items()
+        },
+        TrainingFigures(
+            str(device.place), device.precision, history.rows_per_second, history.best.epoch, history.checks
+        ),
+        auc_drop(tests[1], tests[0]) if len(tests) > 1 else None,
+    )
+
+
+def serving_figures(name: str, trained: BuiltInLearner) -> ServingFigures:
+    """The speed is the better of two passes over the encoded test rows, since the first warms up."""
+    seconds = []
+    for _ in range(2):
+        started = time.perf_counter()
+        outcomes = trained.predict(trained.dataset.test).only
+        seconds.append(time.perf_counter() - started)
+    return ServingFigures(
+        name=name,
+        auc=outcomes.auc(),
+        logloss=outcomes.loss(),
+        bytes=_model_bytes(trained.model),
+        predicted_rows_per_second=len(trained.dataset.test) / min(seconds),
+        training_seconds=trained.history.seconds,
+        curve=trained.history.checks,
+    )
+
+
+def _model_bytes(model: ClickModel) -> Bytes:
+    return Bytes(table=model.table.nbytes, weights=model.parameter_count * BYTES_PER_WEIGHT)
+
+
+def verdict_figures(verdict: Verdict) -> VerdictFigures:
+    return VerdictFigures(**vars(verdict), passed=verdict.passed, confidence=verdict.confidence)
+
+
+def table_bytes(
+    scores: pl.DataFrame, layout: Layout, columns: int, model: ClickModel | None, full: ClickModel | None = None
+) -> dict[str, Bytes]:
+    """Before and after. A vocabulary is its values' text and a row number for each."""
+
+    def sized(table_rows: int, value_bytes: pl.Series) -> Bytes:
+        table = table_rows * columns * BYTES_PER_WEIGHT
+        weights = table + (model.parameter_count - model.table.numel()) * BYTES_PER_WEIGHT if model else None
+        return Bytes(table, int(value_bytes.sum()), weights)
+
+    value_bytes = scores["value"].str.len_bytes().fill_null(0).cast(pl.Int64) + BYTES_PER_ROW_NUMBER
+    before = sized(len(scores) + len(layout.vocabularies), value_bytes)
+    return {
+        "full": replace(_model_bytes(full), vocabulary=before.vocabulary) if full else before,
+        "selected": sized(layout.table_rows, value_bytes.filter(scores["kept"])),
+    }
+
+
+def field_usage(dataset: Dataset, row_map: RowMap, scores: pl.DataFrame) -> list[FieldUsage]:
+    has_row, layout = row_map.kept, row_map.layout
+    coverage = Coverage(dataset.layout, has_row)
+    for batch in dataset.valid.batches(16_384):
+        coverage.add(batch)
+    kept_traffic, traffic = (
+        np.add.reduceat(counts, dataset.layout.starts) for counts in (dataset.counts * has_row, dataset.counts)
+    )
+    values = (
+        scores.group_by("field")
+        .agg(candidates=pl.len(), kept=pl.col("kept").sum())
+        .rows_by_key("field", named=True, unique=True)
+    )
+    return [
+        FieldUsage(
+            name=field.name,
+            vocabulary=layout.vocabularies[field.vocabulary],
+            **values.get(layout.vocabularies[field.vocabulary], {"candidates": 0, "kept": 0}),
+            hashed=layout.hashed[field.vocabulary],
+            traffic_kept=float(kept_traffic[field.vocabulary] / traffic[field.vocabulary]),
+            valid_oov_share=float(oov_share),
+        )
+        for field, oov_share in zip(layout.fields, coverage.oov_shares(), strict=True)
+    ]

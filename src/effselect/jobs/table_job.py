@@ -1,0 +1,79 @@
+"""What the jobs whose run holds a vocabulary have in common: their record and their files."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from effselect import ranks
+from effselect.dataset import RowMap
+from effselect.files import save_tensors
+from effselect.jobs import run_metrics
+from effselect.jobs.config import absolute_sources
+from effselect.jobs.training_job import TrainingJob
+from effselect.models.click_model import ClickModel
+from effselect.reading.read import rows_digest
+from effselect.runs.figures import GateFigures, ValueCounts
+from effselect.runs.outputs import write_parquet
+from effselect.runs.record import INTERACTIONS, MODEL, REPORT, SCHEMA, SCORES
+from effselect.runs.record_types import InteractionsRecord, TableRecord
+from effselect.runs.report.interactions import write_interactions_report
+from effselect.runs.report.selection import write_selection_report
+from effselect.runs.run import Run
+from effselect.runs.summary import summarised
+
+
+@dataclass(frozen=True)
+class RunContents:
+    record: TableRecord
+    model: ClickModel | None
+    parquet_files: dict[str, pl.DataFrame]
+    """By name: `SCORES`, `VOCABULARY` and any others."""
+
+
+class TableJob(TrainingJob[RunContents]):
+    def load(self, path: Path) -> Run:
+        return Run(path, device=self.settings.hardware.device)
+
+    def table_record(
+        self,
+        row_map: RowMap,
+        scores: pl.DataFrame,
+        model: ClickModel | None,
+        evaluation: run_metrics.Evaluation | None,
+        gate: GateFigures | None = None,
+        full: ClickModel | None = None,
+    ) -> TableRecord:
+        """`full` is the model to state sizes against, where that is not `model` with every candidate."""
+        dataset, layout, valid = self.dataset, row_map.layout, self.settings.data.valid
+        columns = (model.options if model else self.settings.model).columns
+        return TableRecord(
+            **vars(self.training_record()),
+            values=ValueCounts(len(scores), int(scores["kept"].sum()), sum(layout.hashed)),
+            bytes=run_metrics.table_bytes(scores, layout, columns, model, full),
+            **(vars(evaluation) if evaluation else {"metrics": {}}),
+            gate=gate,
+            fields=run_metrics.field_usage(dataset, row_map, scores),
+            layout=layout,
+            ranks=ranks.count(),
+            days=[rows_digest(dataset)],
+            data_digest=rows_digest(dataset, of_data=True),
+            valid_files=(absolute_sources(valid) or []) if valid else None,
+        )
+
+    def write(self, outcome: RunContents, folder: Path) -> TableRecord:
+        assert self.dataset.folder is not None
+        record, files = summarised(outcome.record), outcome.parquet_files
+        with self.workspace.stage("write"):
+            for name, table in files.items():
+                write_parquet(folder / name, table)
+            shutil.copyfile(self.dataset.folder / SCHEMA, folder / SCHEMA)
+            if outcome.model:
+                save_tensors(folder / MODEL, outcome.model.state_dict())
+        if isinstance(record, InteractionsRecord):
+            write_interactions_report(folder / REPORT, record, files[INTERACTIONS])
+        else:
+            write_selection_report(folder / REPORT, record, files[SCORES] if self.recorded["show_values"] else None)
+        self.write_config(folder)
+        return record

@@ -1,0 +1,159 @@
+"""The parts of a run's record. A field's name is its key in `run.json`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from effselect.dataset.metrics import Estimate
+from effselect.runs.json_form import Absent
+from effselect.training.history import Check
+
+
+@dataclass(frozen=True)
+class Quality:
+    """One model on one split."""
+
+    auc: float
+    auc_error: float
+    logloss: float
+    calibration: float
+    calibration_curve: list[tuple[float, float]]
+    group_auc: float | Absent | None = Absent.KEY
+    """Absent without `--group`, and None where no group holds both classes."""
+
+
+@dataclass(frozen=True)
+class ModelQuality:
+    valid: Quality
+    test: Quality
+
+
+@dataclass(frozen=True)
+class VerdictFigures:
+    """What a table of `rows` lost on held-out examples, and what it was allowed to."""
+
+    rows: int
+    judged_rows: int
+    auc_drop: Estimate
+    logloss_rise: Estimate
+    max_auc_drop: float
+    max_logloss_rise: float
+    passed: bool
+    confidence: float
+
+
+@dataclass(frozen=True)
+class GateFigures(VerdictFigures):
+    """The verdict on the chosen size, with those on every size that was tried, smallest first."""
+
+    judged_on: str
+    trials: list[VerdictFigures]
+
+
+@dataclass(frozen=True)
+class TrainingFigures:
+    device: str
+    precision: str
+    rows_per_second: float
+    best_epoch: float
+    curve: list[Check]
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    candidates: int
+    kept: int
+    hashed: int
+
+
+@dataclass(frozen=True)
+class Bytes:
+    table: int
+    vocabulary: int | None = None
+    weights: int | None = None
+    """All of them, the table's included. None where no model was trained."""
+
+
+@dataclass(frozen=True)
+class FieldUsage:
+    name: str
+    vocabulary: str
+    candidates: int
+    kept: int
+    hashed: int
+    traffic_kept: float
+    """The share of the training examples' values that keep a row."""
+    valid_oov_share: float
+
+
+@dataclass(frozen=True)
+class TableChanges:
+    """How many values entered and left the table in a refresh."""
+
+    entered: int
+    left: int
+    free_rows: int = 0
+    returned_fields: Sequence[str] = ()
+    """Those that had no kept value before, and have some now."""
+
+
+@dataclass(frozen=True)
+class ServingFigures:
+    """A model's test quality, size and speed."""
+
+    name: str
+    auc: float
+    logloss: float
+    bytes: Bytes
+    predicted_rows_per_second: float
+    training_seconds: float
+    curve: list[Check]
+
+
+@dataclass(frozen=True)
+class CellMeans:
+    """One method at one budget with one backbone: means over the seeds."""
+
+    method: str
+    model: str
+    keep: str
+    auc: float
+    logloss: float
+    calibration: float
+    values: float
+    budget: float
+    parameters: float
+    seconds: float
+    scoring_seconds: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`method` less `other` on the same test rows. A margin is half the width of the 95% interval."""
+
+    model: str
+    keep: str
+    method: str
+    other: str
+    auc: float
+    auc_margin: float
+    logloss: float
+    logloss_margin: float
+    distinct: bool
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    about: str
+    figures: list[str]
+    cells: Sequence[tuple[str, str, str]]
+    """Each is a method, a backbone and a budget."""
+
+
+@dataclass(frozen=True)
+class Int8Figures:
+    rows: int
+    auc: float
+    auc_drop: Estimate
+    bytes_before: int
+    bytes_after: int

@@ -1,0 +1,128 @@
+"""`run.json` as one dataclass per kind of run.
+
+A field's name is its key. A field that stored runs may lack has a default, so that they still open.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from effselect.dataset import Layout
+from effselect.dataset.metrics import Estimate
+from effselect.runs import figures
+from effselect.runs.json_form import Absent, from_json
+from effselect.runs.record import JsonObject
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    kind: str
+    """The command that wrote the run."""
+    settings: JsonObject
+    """Its options, by name."""
+    versions: dict[str, str]
+    fingerprint: str
+    summary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRecord(RunRecord):
+    rows: dict[str, int]
+    positives: dict[str, int]
+    """Both are by split."""
+    seconds: dict[str, float]
+    """By stage."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableRecord(TrainingRecord):
+    """A run that holds a vocabulary. Models are named `selected`, `full` and `previous`."""
+
+    values: figures.ValueCounts
+    bytes: dict[str, figures.Bytes]
+    metrics: dict[str, figures.ModelQuality]
+    gate: figures.GateFigures | None
+    training: figures.TrainingFigures | None = None
+    test_auc_drop: Estimate | None = None
+    fields: list[figures.FieldUsage]
+    layout: Layout
+    ranks: int = 1
+    days: list[str]
+    """A digest of the rows of each run in its chain of refreshes, the oldest first."""
+    data_digest: str | None = None
+    valid_files: list[str] | Absent | None = Absent.KEY
+    """None without `--valid`, and empty where that was a table in memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectRecord(TableRecord):
+    estimated_auc_drop: Estimate | None = None
+    history: list[JsonObject] | None = None
+    deliveries: list[JsonObject] | None = None
+    """These two are for the next refresh, which alone reads them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefreshRecord(SelectRecord):
+    gate: figures.GateFigures
+    changes: figures.TableChanges
+    left_out_rows: dict[str, int] = field(default_factory=dict)
+    accepted_shifts: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchFigures:
+    kept: dict[str, int]
+    """How many combinations, by order."""
+    trials: list[JsonObject]
+    search: list[JsonObject]
+    order_priority: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InteractionsRecord(TableRecord):
+    models: list[figures.ServingFigures]
+    """The model of interactions, then the baselines."""
+    architecture: JsonObject
+    """The fields of `InteractionModel`."""
+    interactions: SearchFigures
+    split_seed: int | None = None
+    may_overlap: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareRecord(TrainingRecord):
+    means: list[figures.CellMeans]
+    differences: list[figures.Difference]
+
+    def against_full(self) -> dict[tuple[str, str, str], figures.Difference]:
+        """By method, backbone and budget."""
+        return {(gap.method, gap.model, gap.keep): gap for gap in self.differences if gap.other == "full"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRecord(CompareRecord):
+    studies: list[figures.Study]
+    embedding_map: list[JsonObject] | None = None
+    warmup_samples: list[JsonObject] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportRecord(RunRecord):
+    vocabularies: JsonObject
+    fuxictr: JsonObject | None = None
+    int8: figures.Int8Figures | None = None
+    onnx: JsonObject | None = None
+
+
+_TYPES: dict[str, type[RunRecord]] = {
+    "select": SelectRecord,
+    "interactions": InteractionsRecord,
+    "compare": CompareRecord,
+    "study": StudyRecord,
+    "export": ExportRecord,
+}
+
+
+def typed(stored: JsonObject) -> RunRecord:
+    """A refresh is written by `select --previous`, so its kind is `select` too."""
+    return from_json(RefreshRecord if "previous" in stored["settings"] else _TYPES[stored["kind"]], stored)
