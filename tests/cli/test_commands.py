@@ -106,3 +106,11 @@ def test_the_demo_shows_progress_on_a_terminal(tmp_path):
 def test_heavy_libraries_load_only_when_needed(code, absent):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}, sys; print(*sys.modules)"], text=True).split()
     assert not set(absent) & set(loaded)
+
+
+@pytest.mark.parametrize("name", [(), ("select",), ("demo",), ("cache",), ("predict",)])
+def test_help_shows_no_type_beside_a_switch(name, run):
+    status, text = run(*name, "--help")
+    assert status == 0
+    assert "--help" in text
+    assert "<bool>" not in text

@@ -9,7 +9,7 @@ import pytest
 from planted import QUICK, clicks
 
 import effselect
-from effselect.training.stepping import Stepper
+from effselect.training.dense_adam import DenseAdam
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these faults are POSIX signals and limits")
 
@@ -37,7 +37,7 @@ cli.main()
 """
 MOMENTS = {
     "reading": ("effselect.reading.building:Builder", "write", 1),
-    "scoring": ("effselect.scoring.gain", "_rank_in_rounds", 1),
+    "scoring": ("effselect.scoring.regression:Regression", "restart_without_values", 1),
     "training": ("effselect.training.state:TrainingState", "save", 3),
     "judging": ("effselect.selection.gate:_Trial", "outcomes", 1),
     "writing": ("effselect.jobs.select", "scores_table", 1),
@@ -63,8 +63,8 @@ def runs(data):
 
 
 def count_steps(patch, steps):
-    update = Stepper._train_on
-    patch.setattr(Stepper, "_train_on", lambda *arguments: steps.append(1) or update(*arguments))
+    update = DenseAdam.step
+    patch.setattr(DenseAdam, "step", lambda *arguments: steps.append(1) or update(*arguments))
 
 
 @pytest.mark.parametrize(

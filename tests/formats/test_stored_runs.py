@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import effselect
+from effselect.runs.json_form import to_json
 from effselect.runs.record import FORMAT
+from effselect.runs.record_types import typed
 from effselect.runs.run import Comparison, Result
 
 FOLDERS = [Path(__file__).with_name(str(number)) for number in range(1, FORMAT + 1)]
@@ -42,3 +44,17 @@ class TestEachFormat:
     def test_comparisons_and_exports_open(self, folder):
         assert [len(Comparison(folder / name).results) for name in ("compare", "study")] == [2, 5]
         assert Result(folder / "export", "export").record["vocabularies"]["site"]["file"]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*/*/run.json")), ids=lambda path: path.parent.name)
+def test_a_typed_record_holds_all_that_was_stored(path):
+    stored = json.loads(path.read_bytes())
+    assert is_within(
+        {key: stored[key] for key in stored.keys() - {"format", "files", "checksum"}}, to_json(typed(stored))
+    )
+
+
+def is_within(stored, written):
+    if isinstance(stored, dict):
+        return all(is_within(value, written[key]) for key, value in stored.items())
+    return stored == written

@@ -6,11 +6,12 @@ import typer
 
 import effselect
 from effselect import ranks
-from effselect.cli.flags import with_flags
+from effselect.cli.flags import Command, Group, with_flags
 from effselect.errors import require
 from effselect.options import Given
 
 app = typer.Typer(
+    cls=Group,
     help="Find the feature values that a click model needs, and ship the smaller vocabulary and model.",
     no_args_is_help=True,
     add_completion=False,
@@ -41,7 +42,7 @@ def _common(
     )
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(
     out: Annotated[str, typer.Option(metavar="RUN", help="Where to write.")] = "demo-run",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another run there.")] = False,
@@ -55,7 +56,7 @@ def demo(
     display.print_run(run)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags()
 def inspect(options: Given) -> None:
     """Show each column's role with its reason, and the split. Nothing is trained."""
@@ -66,7 +67,7 @@ def inspect(options: Given) -> None:
     print(display.printable(str(inspection)))
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags("data", "out")
 def select(options: Given) -> None:
     """Choose the values worth a row, and train a model on them."""
@@ -78,7 +79,7 @@ def select(options: Given) -> None:
         display.print_run(run)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags("data", "out")
 def compare(options: Given) -> None:
     """Measure methods and budgets against each other, on the same splits."""
@@ -89,7 +90,7 @@ def compare(options: Given) -> None:
     display.print_comparison(comparison)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags("data", "out")
 def study(options: Given) -> None:
     """Repeat the tables and figures of the EffSelect paper on your data."""
@@ -100,7 +101,7 @@ def study(options: Given) -> None:
     display.print_comparison(comparison)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags("data", "out")
 def interactions(options: Given) -> None:
     """Find the combinations of fields that matter, and train a small model on those alone."""
@@ -112,21 +113,21 @@ def interactions(options: Given) -> None:
         display.print_interactions(run)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags("run", "data", "out")
 def predict(options: Given) -> None:
     """Write the probability of a click for each row."""
     _write_rows("predict", options)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags("run", "data", "out")
 def encode(options: Given) -> None:
     """Write each value's row in the kept vocabulary."""
     _write_rows("encode", options)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags()
 def export(options: Given) -> None:
     """Write a run for another stack. DATA is labelled rows to encode or to measure on; by default, the run's own."""
@@ -137,7 +138,7 @@ def export(options: Given) -> None:
     print(f"{result.typed_record.summary}\nFolder: {display.printable(str(result.path))}")
 
 
-@app.command()
+@app.command(cls=Command)
 def diff(
     before: Annotated[str, typer.Argument(metavar="RUN", help="The earlier run.")],
     after: Annotated[str, typer.Argument(metavar="RUN", help="The later run.")],
@@ -149,7 +150,7 @@ def diff(
     display.print_diff(effselect.diff(before, after), limit)
 
 
-@app.command()
+@app.command(cls=Command)
 def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Remove all that no running job uses.")] = False,
 ) -> None:

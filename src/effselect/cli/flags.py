@@ -5,10 +5,29 @@ from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from effselect.errors import require
 from effselect.jobs.options import ARGUMENTS
 from effselect.options import Given, Option, flag, options_of
+
+
+class Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_bool(super().get_params(ctx))
+
+
+class Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_bool(super().get_params(ctx))
+
+
+def _without_bool(parameters: list[Any]) -> list[Any]:
+    """Without a metavar, Typer shows `<bool>` beside `--help` and any other flag that takes no value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
 
 
 def with_flags(*required: str) -> Callable[[Callable[[Given], None]], Callable[..., None]]:

@@ -24,7 +24,7 @@ class _Config:
 
 @dataclass(frozen=True)
 class _OnData(_Config):
-    data: Data = option(None, "DATA...", "Files, folders or globs.")
+    data: Data = option(None, "DATA", "Files, folders or globs.")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class _Training(_OnData, DataOptions, SizeOptions, TrainingOptions, HardwareOpti
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectArguments(OutOptions, SelectionOptions, ScoringOptions, ModelShape, RefreshOptions, _Training):
+class SelectArguments(OutOptions, SelectionOptions, RefreshOptions, ModelShape, _Training, ScoringOptions):
     pass
 
 
