@@ -74,5 +74,11 @@ def test_keys_hold_after_a_day_of_one_date():
 def test_a_time_that_no_split_depends_on_may_be_absent_or_unreadable():
     rows = dated_log()
     broken = rows[400:500].with_columns(when=pl.when(pl.int_range(100) > 0).then("when").otherwise(pl.lit("soon")))
-    times = event_times(read(rows[:400], time="when", valid=broken, test=rows[500:].drop("when")))
-    assert [np.isnan(times[split]).sum() for split in ("train", "valid", "test")] == [0, 1, 100]
+    for valid, unknown in ((broken, 1), (broken.drop("when"), 100)):
+        times = event_times(read(rows[:400], time="when", valid=valid))
+        assert [np.isnan(times[split]).sum() for split in ("train", "valid", "test")] == [0, unknown, 0]
+
+
+def test_times_do_not_order_rows_that_were_asked_to_be_split_otherwise():
+    assert event_times(read(dated_log(), split="random")) is None
+    assert event_times(read(log().with_columns(when=pl.lit("2026-03-01")))) is not None

@@ -19,7 +19,7 @@ from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.scan import Scan, ScannedField
 from effselect.reading.scanning.spool import Spool
 from effselect.reading.schema import Schema
-from effselect.reading.splits.events import TIMES
+from effselect.reading.splits.events import ORDERED_BY_TIME, TIMES
 
 BLOCK_CELLS = 1 << 21
 """Ids that are put in order at a time: 8 MB, however many fields there are."""
@@ -55,6 +55,8 @@ def write_dataset(
         per_row["weights"] = scan.weights.read()
     if schema.time:
         per_row[TIMES] = scan.times.read()
+    if scan.schema.split == "time":
+        (folder / ORDERED_BY_TIME).touch()
     if scan.groups is not None:
         per_row["groups"] = scan.targets.shared_group_numbers()[scan.groups.read()]
     for name, local in per_row.items():

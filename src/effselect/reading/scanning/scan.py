@@ -147,7 +147,7 @@ class Scan:
         pool: Executor,
         threads: int,
     ) -> None:
-        self.sources, self._schema, self._folder = sources, schema, folder
+        self.sources, self.schema, self._folder = sources, schema, folder
         tables = {name: ValueTable() for name in schema.vocabularies}
         self.fields = [
             ScannedField(
@@ -192,7 +192,7 @@ class Scan:
 
     def adopt(self, schema: Schema, pool: Executor) -> bool:
         """Turn into the scan of a revised schema. If that fails, the input must be scanned again."""
-        if schema.time and not self._schema.time:
+        if schema.time and not self.schema.time:
             times = self.field(schema.time).numbers.read()
             if schema.split == "time" and not np.isfinite(times[: self.rows["train"]]).all():
                 return False  # only the input knows the row's place, for the refusal
@@ -201,7 +201,7 @@ class Scan:
         fields = list(
             pool.map(lambda n, rule: earlier[rule.name].with_rule(rule, folder / str(n)), count(), schema.fields)
         )
-        self.fields, self._schema = [field for field in fields if field], schema
+        self.fields, self.schema = [field for field in fields if field], schema
         return all(fields)
 
     def _add(self, chunk: Chunk, pool: Executor, threads: int) -> None:

@@ -1,5 +1,7 @@
 """What identifies each row of a dataset as an event, so that it is recognised when it is read again."""
 
+from pathlib import Path
+
 import numpy as np
 import xxhash
 
@@ -11,6 +13,8 @@ from effselect.kernels import kernel
 
 TIMES = "times"
 """The name of each shard's array of times."""
+ORDERED_BY_TIME = "ordered-by-time"
+"""An empty file that marks a dataset whose rows were to be split by time, even if they turned out to have one only."""
 
 
 def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -21,7 +25,7 @@ def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
     Every rank must call this, as each has only its own rows' ids.
     """
     assert dataset.folder is not None
-    stored, times, keys = open_dataset(dataset.folder), event_times(dataset), {}
+    stored, times, keys = open_dataset(dataset.folder), _stored_times(dataset.folder), {}
     for name in SPLITS:
         split = getattr(stored, name)
         values = np.concatenate(ranks.gathered(_value_sums(split.shards[ranks.own()], stored)))
@@ -32,11 +36,14 @@ def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def event_times(dataset: Dataset) -> dict[str, np.ndarray] | None:
-    """Per split, the time of all ranks' rows, NaN where it is unknown. None if the schema has no time."""
+    """Per split, the time of all ranks' rows, NaN where it is unknown. None unless they were to be split by time."""
     assert dataset.folder is not None
+    return _stored_times(dataset.folder) if (dataset.folder / ORDERED_BY_TIME).exists() else None
+
+
+def _stored_times(folder: Path) -> dict[str, np.ndarray] | None:
     paths = {
-        name: [shard_folder(dataset.folder, name, rank) / f"{TIMES}.npy" for rank in range(ranks.count())]
-        for name in SPLITS
+        name: [shard_folder(folder, name, rank) / f"{TIMES}.npy" for rank in range(ranks.count())] for name in SPLITS
     }
     if not paths["train"][0].exists():
         return None
