@@ -23,7 +23,7 @@ NO_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class FieldIds:
+class LookedUpIds:
     """One field's ids in all rows."""
 
     table: str
@@ -74,16 +74,16 @@ class TableUsage:
             self._fields[digest.intdigest(), len(self._counts[slot])].append(slot)
         self.ids = ModuleIds(tuple(map(self._group, self._linked_tables())))
 
-    def columns(self) -> list[FieldIds]:
+    def columns(self) -> list[LookedUpIds]:
         columns = []
         for slot, *_ in self._fields.values():
             if len(self._rows[slot]) == self.batches:
                 ids, lengths = map(np.concatenate, zip(*self._rows[slot], strict=True))
                 width = int(lengths[0]) if (lengths == lengths[0]).all() else 0
                 if width == 1 or len(self._column_ranges(slot)) > 1:
-                    columns += [FieldIds(slot[0], column, None) for column in ids.reshape(-1, width).T]
+                    columns += [LookedUpIds(slot[0], column, None) for column in ids.reshape(-1, width).T]
                 else:
-                    columns.append(FieldIds(slot[0], ids, lengths))
+                    columns.append(LookedUpIds(slot[0], ids, lengths))
         return columns
 
     def _note(self, slot: Slot, call: LookUp, rows: int) -> None:
