@@ -36,6 +36,11 @@ class TestEachFormat:
         refreshed = effselect.select(folder / "next-day.csv", previous=folder / name)
         assert "stayed" in effselect.diff(folder / name, refreshed)["change"]
 
+    def test_a_vocabulary_is_searched_for_interactions(self, folder):
+        quick = {"order": 2, "top": 1, "search_epochs": 1, "epochs": 1, "baselines": "none"}
+        run = effselect.interactions(folder / "next-day.csv", vocabulary=folder / "select", **quick)
+        assert run.interactions.filter("kept", order=2).height == 1
+
     def test_interactions_are_listed_and_exported(self, folder, tmp_path):
         run = effselect.load(folder / "interactions")
         assert run.interactions.filter("kept", order=3).height == 2

@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -34,9 +35,11 @@ def test_a_default_is_the_same_in_the_signature_and_the_help():
     assert "widths. Default: 400,400,400." in effselect.select.__doc__
 
 
-def test_a_type_checker_flags_wrong_options_alone():
+def test_a_type_checker_flags_wrong_options_alone(tmp_path, monkeypatch):
     pytest.importorskip("mypy")
-    command = [sys.executable, "-m", "mypy", "-c", SCRIPT]
-    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    monkeypatch.setenv("MYPYPATH", str(Path(effselect.__file__).parents[1]))
+    # Without the installed packages, mypy need not read PyTorch.
+    command = [sys.executable, "-m", "mypy", "--no-site-packages", "--follow-imports=silent", "-c", SCRIPT]
+    lines = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stdout.splitlines()
     flagged = {int(line.split(":")[1]) for line in lines if line.startswith("<string>") and ": error" in line}
     assert flagged == {number for number, line in enumerate(SCRIPT.splitlines(), 1) if line.endswith("# wrong")}

@@ -140,7 +140,7 @@ class _InteractionsJob(TableJob):
 
 def _inherited(source: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """On the run's own DATA, also its validation and test files: rows cut from DATA have chosen its vocabulary."""
-    options = {name: value for name in INHERITED if (value := source.typed_record.settings[name]) is not None}
+    options = {name: value for name in INHERITED if (value := source.typed_record.settings.get(name)) is not None}
     stored = named_sources(source.snapshot)
     return options | stored if "data" in stored and stored["data"] == absolute_sources(given.get("data")) else options
 
