@@ -135,8 +135,11 @@ def test_stacked_heads_score_as_each_does_alone(model, method):
         logits = model(batch)
         return torch.cat([logits, 1 - logits / 2], 1), torch.stack([batch["label"], batch["noise"] % 3 == 0], 1)
 
+    rates = torch.cat([both(model, batch)[1] for batch in BATCHES[:4]]).float().mean(0).numpy()
     alone = [score(model, lambda *given, n=n: [part[:, n] for part in both(*given)], method).values for n in range(2)]
-    np.testing.assert_allclose(score(model, both, method).values, np.mean(alone, 0), rtol=1e-4, atol=1e-9)
+    np.testing.assert_allclose(
+        score(model, both, method).values, np.average(alone, 0, weights=1 / (rates * (1 - rates))), rtol=1e-4, atol=1e-9
+    )
     with pytest.raises(InputError, match=r"\[rows, heads\]"):
         score(model, lambda *given: (both(*given)[0], both(*given)[1].T), method)
 

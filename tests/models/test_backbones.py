@@ -9,7 +9,7 @@ from effselect.dataset import RowMap
 from effselect.models.backbones import BACKBONES
 from effselect.models.click_model import ClickModel
 from effselect.models.dcn import CrossNetwork
-from effselect.models.layers import Dense, Head
+from effselect.models.layers import Dense, OutputLayer
 from effselect.models.options import ModelOptions
 from effselect.models.pairs import FieldPairs
 from effselect.models.sparse import sparse_linear
@@ -22,24 +22,24 @@ def assert_same_function(fast, plain, inputs, **tolerances):
     torch.testing.assert_close(*gradients, **tolerances)
 
 
-@given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 12))
-def test_fast_cross_layers_equal_plain_ones(seed, layers, width):
+@given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 12), st.integers(1, 3))
+def test_fast_cross_layers_equal_plain_ones(seed, layers, width, heads):
     torch.manual_seed(seed)
-    cross = CrossNetwork(width, layers).double()
+    cross = CrossNetwork(width, layers, heads).double()
     cross.biases.data.normal_()
     x = x0 = torch.randn(5, width, dtype=torch.double, requires_grad=True)
-    for weights, bias in zip(cross.weights[:-1], cross.biases, strict=True):
+    for weights, bias in zip(cross.weights[:layers], cross.biases, strict=True):
         x = x + x0 * (x @ weights)[:, None] + bias
-    assert_same_function(cross(x0), x @ cross.weights[-1], [x0, cross.weights, cross.biases])
+    assert_same_function(cross(x0), x @ cross.weights[layers:].T, [x0, cross.weights, cross.biases])
 
 
 def test_field_pairs_equal_a_loop_over_pairs():
     torch.manual_seed(0)
-    model = FieldPairs(4, 3, [5]).double()
+    model = FieldPairs(4, 3, [5], 2).double()
     model.strengths.data.normal_()
     vectors = torch.randn(6, 4, 3, dtype=torch.double, requires_grad=True)
     pairs = sum(model.strengths[f, g] * (vectors[:, f] * vectors[:, g]).sum(1) for g in range(4) for f in range(g))
-    assert_same_function(model(vectors), pairs + model.deep(vectors.flatten(1)), [vectors, model.strengths])
+    assert_same_function(model(vectors), pairs[:, None] + model.deep(vectors.flatten(1)), [vectors, model.strengths])
 
 
 def test_a_large_dense_layer_equals_a_linear_one(monkeypatch):
@@ -50,9 +50,10 @@ def test_a_large_dense_layer_equals_a_linear_one(monkeypatch):
     assert_same_function(layer(inputs), plain, [inputs, *layer.parameters()], atol=1e-3, rtol=1e-4)
 
 
-def test_the_head_gives_fp32_logits_for_bf16_features():
+@pytest.mark.parametrize("heads", [1, 3])
+def test_the_output_layer_gives_fp32_for_bf16_features(heads):
     torch.manual_seed(0)
-    head, features = Head(16), torch.randn(8, 16).bfloat16().requires_grad_()
+    head, features = OutputLayer(16, heads), torch.randn(8, 16).bfloat16().requires_grad_()
     fast, plain = head(features), head(features.float())
     torch.testing.assert_close(fast, plain)
     assert_same_function(fast, plain, [features, *head.parameters()], atol=0.05, rtol=0.02)
@@ -96,9 +97,9 @@ def test_the_product_for_sparse_inputs_equals_the_plain_one(seed, width, density
 
 def test_deepfm_equals_a_loop_over_pairs():
     torch.manual_seed(0)
-    model, vectors = BACKBONES["deepfm"].build(4, 3, [5]), torch.randn(6, 4, 4, requires_grad=True)
+    model, vectors = BACKBONES["deepfm"].build(4, 3, [5], 2), torch.randn(6, 4, 4, requires_grad=True)
     deep = vectors[:, :, :3]
     pairs = sum((deep[:, f] * deep[:, g]).sum(1) for g in range(4) for f in range(g))
     assert_same_function(
-        model(vectors), vectors[:, :, 3].sum(1) / 2 + pairs / 4 + model.deep(deep.flatten(1)), [vectors]
+        model(vectors), (vectors[:, :, 3].sum(1) / 2 + pairs / 4)[:, None] + model.deep(deep.flatten(1)), [vectors]
     )

@@ -79,8 +79,10 @@ def test_relative_ranks_equal_a_loop(triples, listed):
 @pytest.mark.parametrize("output", ["linear", "mlp", "hybrid"])
 def test_the_kept_terms_equal_a_loop(output):
     sets, weights = [[0, 1], [1, 3], [0, 2, 3]], [1.0, -0.5, 0.25]
-    backbone = InteractionModel(dim=3, sets=sets, weights=weights, bias=0.7, output=output).backbone(4)
+    backbone = InteractionModel(dim=3, sets=sets, weights=weights, bias=0.7, output=output).backbone(4, 1)
     vectors = torch.randn(5, 4, 4, generator=torch.Generator().manual_seed(0))
     crossed = torch.cat([weight * vectors[:, own, :3].prod(1) for own, weight in zip(sets, weights, strict=True)], 1)
     expected = 0.7 + vectors[:, :, 3].sum(1) + crossed.sum(1) * (output != "mlp")
-    torch.testing.assert_close(backbone(vectors), expected + (0 if output == "linear" else backbone.deep(crossed)))
+    torch.testing.assert_close(
+        backbone(vectors), expected[:, None] + (0 if output == "linear" else backbone.deep(crossed))
+    )

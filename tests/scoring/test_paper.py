@@ -21,7 +21,7 @@ def loss_at(model, table, split, rows):
     cells = cells_of(split.batch(rows))
     vectors = torch.stack([torch.stack([table[cell].mean(0) for cell in row]) for row in cells])
     losses = torch.nn.functional.binary_cross_entropy_with_logits(
-        model.backbone(vectors), torch.tensor(split.labels[rows], dtype=table.dtype), reduction="none"
+        model.backbone(vectors)[:, 0], torch.tensor(split.labels[rows], dtype=table.dtype), reduction="none"
     )
     return (
         losses.mean()
@@ -126,7 +126,7 @@ def test_scores_agree_in_rank_with_masking_each_value():
 
     def loss_without(masked):
         vectors = model.look_up(batch) * torch.tensor(batch.ids != masked).view(len(batch), 2, 1)
-        return torch.nn.functional.binary_cross_entropy_with_logits(model.backbone(vectors), labels).item()
+        return torch.nn.functional.binary_cross_entropy_with_logits(model.backbone(vectors)[:, 0], labels).item()
 
     rises = [loss_without(own) - loss_without(-1) for own in ids]
     model.forget_calibration()

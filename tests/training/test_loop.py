@@ -50,7 +50,7 @@ def test_a_step_in_passes_has_the_gradients_of_plain_autograd(monkeypatch):
     table, weights = model.table.requires_grad_(), torch.tensor(dataset.train.weights)
     pooling = torch.zeros(len(batch) * 3, len(table))
     pooling.index_put_((torch.tensor(batch.cells), torch.tensor(batch.ids)), torch.tensor(batch.shares), True)
-    logits, labels = model.backbone((pooling @ table).view(len(batch), 3, -1)), torch.tensor(dataset.train.labels)
+    logits, labels = model.backbone((pooling @ table).view(len(batch), 3, -1))[:, 0], torch.tensor(dataset.train.labels)
     torch.nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), weights / weights.mean()).backward()
 
     assert len(seen) >= 4
@@ -161,7 +161,7 @@ def test_the_papers_profile_is_plain_adam_from_xaviers_start():
     adam = torch.optim.Adam([table, *plain.parameters()], 1e-3)
     for _ in range(3):
         adam.zero_grad()
-        logits = plain.backbone(table[batch.ids].view(len(batch), 2, -1))
+        logits = plain.backbone(table[batch.ids].view(len(batch), 2, -1))[:, 0]
         torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
         adam.step()
     trained = trainer.fit(dataset)

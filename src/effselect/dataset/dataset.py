@@ -1,5 +1,6 @@
 """Training, validation and test rows under one vocabulary."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -51,6 +52,13 @@ class Dataset:
         result = Dataset(train, valid, test, occurrences.astype(np.int64), counts, hashes * layout.value_mask())
         # The counts do not say how rare values fall into hashed rows.
         return result.with_training_rows(train) if any(layout.hashed) else result
+
+    def by_head(self) -> Iterator["Dataset"]:
+        """For each head, the training and validation rows that have its target, with that target alone."""
+        for number in range(len(self.task)):
+            train = self.train.for_head(number)
+            dataset = replace(self, train=train, valid=self.valid.for_head(number))
+            yield dataset if len(train) == len(self.train) else dataset.with_training_rows(train)
 
     def with_training_rows(self, train: Split) -> Self:
         """The same ids, counted afresh on other training rows."""

@@ -139,6 +139,14 @@ def loss_rise(reference: Outcomes, other: Outcomes) -> Estimate:
     return _weighted_mean(other.losses() - reference.losses(), reference.row_weights())
 
 
+def quality_drop(reference: Outcomes, other: Outcomes) -> Estimate:
+    """For a label, the AUC that `other` loses. For a number, the rise in its squared error, as a share of that."""
+    if reference.head.is_label:
+        return auc_drop(reference, other)
+    rise, loss = loss_rise(reference, other), max(reference.loss(), 1e-300)
+    return Estimate(rise.value / loss, rise.error / loss)
+
+
 def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> Estimate:
     mean = np.average(values, weights=weights)
     return Estimate(float(mean), float(np.sqrt(np.square(weights * (values - mean)).sum()) / weights.sum()))

@@ -110,6 +110,14 @@ class Split:
     def with_targets(self, targets: Targets) -> Self:
         return replace(self, task=targets.task, given_targets=targets)
 
+    def for_head(self, number: int) -> Self:
+        """With that head's target alone, on the rows that have one."""
+        split = self.with_targets(self.targets.of_head(number))
+        weights = split.targets.weights
+        return (
+            split if weights is None or len(self.task) == 1 or weights.all() else split.subset(np.flatnonzero(weights))
+        )
+
     def remapped(self, layout: Layout, table_ids: np.ndarray) -> Self:
         """With each id replaced by `table_ids[id]`. Nothing is copied: ids change as batches are drawn."""
         return replace(self, layout=layout, remap=table_ids if self.remap is None else table_ids[self.remap])
@@ -180,6 +188,9 @@ class Split:
 
     @cached_property
     def weights(self) -> np.ndarray | None:
+        """Per row. With given targets, the most that any head gives it."""
+        if (given := self.given_targets) is not None:
+            return None if given.weights is None else given.weights.max(1)
         return self._row_attribute("weights")
 
     @cached_property

@@ -5,12 +5,14 @@ The arithmetic takes NumPy arrays and PyTorch tensors alike. Rows are examples, 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 Array = Any
 """A NumPy array or a PyTorch tensor. This package does not import PyTorch."""
+# Keeps a head whose rows have one class only from outweighing all others without bound.
+LEAST_CURVATURE = 1e-6
 
 
 def sigmoid(logits: Array) -> Array:
@@ -24,12 +26,13 @@ class Head:
     """A label of two classes. The model's output is its logit, and the loss is logloss."""
 
     name: str = "label"
+    is_label: ClassVar[bool] = True
 
     def expected(self, outputs: Array) -> Array:
         """The mean target that each output stands for. The loss's slope is this minus the target."""
         return sigmoid(outputs)
 
-    def output_for(self, mean: float) -> float:
+    def output_for(self, mean: Array) -> Array:
         """The inverse of `expected`."""
         return float(np.log(mean / (1 - mean)))
 
@@ -40,6 +43,10 @@ class Head:
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Per row. A target may also be a probability."""
         return np.logaddexp(0, outputs.astype(float)) - targets * outputs.astype(float)
+
+    def scaled(self, numbers: Array) -> Array:
+        """Targets, as a new array, from numbers in the user's units."""
+        return +numbers
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """What users are given: here, probabilities."""
@@ -54,15 +61,21 @@ class NumericHead(Head):
     and a curvature of 1/4. So the learning rates and priors that suit logits suit any number too.
     """
 
+    is_label: ClassVar[bool] = False
     mean: float = 0.0
     deviation: float = 0.5
     """The standard deviation in the user's units."""
 
+    @classmethod
+    def fitted(cls, name: str, numbers: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        mean = np.average(numbers, weights=weights)
+        return cls(name, float(mean), float(np.sqrt(np.average(np.square(numbers - mean), weights=weights))))
+
     def expected(self, outputs: Array) -> Array:
         return outputs / 4
 
-    def output_for(self, mean: float) -> float:
-        return float(4 * mean)
+    def output_for(self, mean: Array) -> Array:
+        return 4 * mean
 
     def curvature(self, expected: Array) -> Array:
         return expected * 0 + 1 / 4
@@ -74,7 +87,6 @@ class NumericHead(Head):
         return self.mean + 2 * self.deviation * self.expected(outputs.astype(float))
 
     def scaled(self, numbers: Array) -> Array:
-        """Targets, from numbers in the user's units."""
         return (numbers - self.mean) / (2 * self.deviation)
 
     def squared_error(self, loss: float) -> float:
@@ -98,6 +110,9 @@ class Task:
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         return self._by_head(lambda head: head.predictions, outputs)
 
+    def scaled(self, numbers: np.ndarray) -> np.ndarray:
+        return self._by_head(lambda head: head.scaled, numbers)
+
     def _by_head(self, function_of: Callable[[Head], Callable[[Array], Array]], columns: Array) -> Array:
         result = function_of(self.heads[0])(columns)
         for number, head in enumerate(self.heads[1:], 1):
@@ -120,10 +135,10 @@ class Targets:
     """Another model's outputs, to which this model's are added."""
 
     @classmethod
-    def of(cls, task: Task, labels: np.ndarray, row_weights: np.ndarray | None = None) -> Self:
-        """`labels` has NaN where a target is missing."""
+    def of(cls, task: Task, labels: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        """`labels` has NaN where a target is missing. `weights` are per row, or per row and head."""
         values = labels.reshape(len(labels), len(task))
-        weights = None if row_weights is None else np.broadcast_to(row_weights[:, None], values.shape)
+        weights = None if weights is None else np.broadcast_to(weights.reshape(len(values), -1), values.shape)
         if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
             values, weights = np.nan_to_num(values), ~missing * (np.float32(1) if weights is None else weights)
         return cls(task, values, weights)
@@ -149,6 +164,25 @@ class Targets:
     def means(self) -> np.ndarray:
         """Each head's mean target, such as its click rate."""
         return np.average(self.values, axis=0, weights=self.weights)
+
+    def head_weights(self) -> np.ndarray:
+        """What each head's mean loss counts, so that each is measured against its own tolerance. Their mean is 1.
+
+        A label that may lose some AUC may gain loss in proportion to p(1 - p), where p is its rate, and a number's
+        tolerance is a share of its variance. Both are the loss's curvature at the mean target.
+        """
+        inverse = 1 / np.maximum(self.task.curvature(self.means()[None])[0], LEAST_CURVATURE)
+        return inverse / inverse.mean()
+
+    def combined(self, by_head: np.ndarray) -> np.ndarray:
+        """From scores in units of each head's mean loss, `[values, heads]`, to one for each value."""
+        return (by_head * self.head_weights()).mean(1)
+
+    def known_shares(self) -> np.ndarray:
+        """Per head, the weight of its rows, as a share of that of the head that misses the fewest targets."""
+        return (
+            np.ones(len(self.task)) if self.weights is None else self.weights.mean(0, dtype=float) / self.mean_weight()
+        )
 
     def expected(self, outputs: Array) -> Array:
         return self.task.expected(outputs if self.offsets is None else outputs + self.offsets)

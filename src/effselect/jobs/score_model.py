@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from effselect.dataset import Head, Task
 from effselect.errors import DivergedError, look_up, require
 from effselect.learners.module.embedding_hooks import Forward, HookedModel
 from effselect.learners.module.learner import ModuleLearner
@@ -59,10 +58,10 @@ def score_model(
 ) -> ModelScores:
     """Score the rows of each `nn.Embedding` and `nn.EmbeddingBag` in a trained model, which stays as it is.
 
-    `forward(model, batch)` returns `(prediction, label)`, and must use the model that it is given: a copy.
-    Predictions are logits, or probabilities with `output="probability"`. `gain` wants training batches,
-    and FeatIS (`effselect`, `effselect-zero`) validation batches. With several heads, as `[rows, heads]`,
-    a score is the mean of those that each head gives alone.
+    `forward(model, batch)` returns `(prediction, label)` or `(prediction, label, weight)`, and must use the model
+    that it is given: a copy. Several heads are `[rows, heads]` or dicts, with NaN for a missing label.
+    For labels of 0 and 1, predictions are logits, or probabilities with `output="probability"`; any other head
+    is a number. `gain` wants training batches, and FeatIS (`effselect`, `effselect-zero`) validation batches.
     """
     look_up(dict.fromkeys(METHODS), method, "method")
     options = ScoringOptions(method=method, points=points, rule=rule, absolute=absolute)
@@ -77,20 +76,28 @@ def score_model(
         usage = TableUsage(hooked, batches, keep_rows=method == "gain")
         for name, reason in hooked.unscored.items():
             logger.warning("The table %r was not scored: %s.", name, reason)
-        if output == "logit" and 0 <= usage.lowest_logit < usage.highest_logit <= 1:
-            require(
-                usage.labels.mean() > 0.5,
-                'All predictions lie from 0 to 1, as no logits for these labels would. Give output="probability".',
-            )
-            logger.warning('All predictions lie from 0 to 1. If they are probabilities, give output="probability".')
-        ids, task = usage.ids, Task(tuple(Head(f"head {number}") for number in range(usage.labels.shape[1])))
-        learner = ModuleLearner(hooked, ids, task)
+        if output == "logit":
+            _require_logits(usage)
+        ids, learner = usage.ids, ModuleLearner(hooked, usage.ids, usage.task)
         if method == "gain":
             by_head = module_gain(learner, usage, batches, seed)
         else:
             by_head = featis(learner, batches, baseline_of(learner, ~ids.is_padding * (method == "effselect")), options)
-    scores = ModelScores(ids, by_head.mean(1), hooked.unscored)
+    scores = ModelScores(ids, usage.targets.combined(by_head), hooked.unscored)
     for name, values in scores.tables.items():
         if not np.isfinite(values).all():
             raise DivergedError(f"Scores of {name!r} are not finite. Check the model's weights and predictions.")
     return scores
+
+
+def _require_logits(usage: TableUsage) -> None:
+    """Probabilities that are taken for logits would give wrong scores and no error."""
+    for head, predictions, rate in zip(
+        usage.task.heads, usage.result.predictions.T, usage.targets.means(), strict=True
+    ):
+        if head.is_label and 0 <= predictions.min() < predictions.max() <= 1:
+            require(
+                rate > 0.5,
+                'All predictions lie from 0 to 1, as no logits for these labels would. Give output="probability".',
+            )
+            logger.warning('All predictions lie from 0 to 1. If they are probabilities, give output="probability".')

@@ -27,7 +27,7 @@ from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, named_values, scores_table, vocabulary_table
 from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget
-from effselect.selection.estimate import estimated_auc_drop
+from effselect.selection.estimate import estimated_drops
 from effselect.selection.gate import Gate
 from effselect.selection.options import SelectionOptions
 from effselect.selection.ranking import Ranking
@@ -93,7 +93,7 @@ class _SelectJob(TableJob):
         estimate = evaluation = state = None
         if choice.gate is None and not row_map.is_full:
             with stage("evaluate"):
-                estimate = estimated_auc_drop(dataset, row_map, self.trainer)
+                estimate = estimated_drops(dataset, row_map, self.trainer)[0]
         if learner:
             with stage("evaluate"):
                 evaluation = run_metrics.evaluated(learner, choice.full, dataset)

@@ -13,8 +13,8 @@ from effselect.models.wide import DeepFM, WideAndDeep
 
 
 class Backbone(NamedTuple):
-    build: Callable[[int, int, Sequence[int]], nn.Module]
-    """From (fields, dim, hidden), a module that maps `[batch, fields, columns]` to `[batch]` logits."""
+    build: Callable[[int, int, Sequence[int], int], nn.Module]
+    """From (fields, dim, hidden, heads), a module that maps `[batch, fields, columns]` to `[batch, heads]`."""
     wide: bool = False
     """Whether a last column, after the `dim` of the embedding, holds each value's wide weight."""
 

@@ -14,18 +14,20 @@ class ClickModel(nn.Module):
 
     table: Tensor
     calibration: Tensor
-    """The scale and the shift of the backbone's logits. Training fits them last, on validation rows."""
+    """The scale and the shift of each head's output. Training fits them last, on validation rows."""
 
-    def __init__(self, layout: Layout, options: ModelOptions, seed: int = 0, slots: int | None = None) -> None:
+    def __init__(
+        self, layout: Layout, options: ModelOptions, seed: int = 0, slots: int | None = None, heads: int = 1
+    ) -> None:
         super().__init__()
-        self.layout, self.options = layout, options
+        self.layout, self.options, self.heads = layout, options, heads
         self.selector: Selector | None = None
         with seeded(seed):
             # The backbone comes first, so that tables of any size get the same one from a seed.
-            self.backbone = options.backbone(slots or len(layout.fields))
+            self.backbone = options.backbone(slots or len(layout.fields), heads)
             self.register_buffer("table", torch.empty(layout.table_rows, options.columns))
             options.initialise(self.table)
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+        self.register_buffer("calibration", torch.tensor([[1.0] * heads, [0.0] * heads]).squeeze(1))
 
     @property
     def parameter_count(self) -> int:
@@ -48,7 +50,7 @@ class ClickModel(nn.Module):
         else:
             rows = self.selector.on_values(rows, self.tensor(batch.ids), context)
             vectors = self.selector.on_fields(self._pooled(rows, batch), context)
-        return self.backbone(vectors).view(len(batch), -1)
+        return self.backbone(vectors)
 
     def look_up(self, batch: Batch) -> Tensor:
         """`[batch, fields, columns]`, with each list's vectors averaged."""
@@ -72,7 +74,7 @@ class ClickModel(nn.Module):
 
     def with_table(self, layout: Layout, table: Tensor) -> "ClickModel":
         """A copy whose table is this one."""
-        model = ClickModel(layout, self.options).to(table.device)
+        model = ClickModel(layout, self.options, heads=self.heads).to(table.device)
         model.load_state_dict(self.state_dict() | {"table": table})
         return model
 

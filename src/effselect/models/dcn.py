@@ -18,30 +18,31 @@ class CrossNetwork(nn.Module):
     with all the weight vectors is enough, and no `[batch, width]` state is ever formed.
     """
 
-    def __init__(self, width: int, layers: int) -> None:
+    def __init__(self, width: int, layers: int, heads: int) -> None:
         super().__init__()
-        # The last row holds the output weights.
-        self.weights = nn.Parameter(torch.empty(layers + 1, width).uniform_(-(width**-0.5), width**-0.5))
+        # The last rows hold each head's output weights.
+        self.weights = nn.Parameter(torch.empty(layers + heads, width).uniform_(-(width**-0.5), width**-0.5))
         self.biases = nn.Parameter(torch.zeros(layers, width))
 
     def forward(self, x0: Tensor) -> Tensor:
         with torch.autocast(x0.device.type, enabled=False):
-            first, *later = (x0 @ self.weights.T).unbind(1)
+            layers = len(self.biases)
+            first, *later, for_heads = (x0 @ self.weights.T).split([1] * layers + [len(self.weights) - layers], 1)
             # On CUDA, cumsum adds in no fixed order.
             biases = self.biases.cumsum(0) if x0.is_cpu else torch.stack(list(accumulate(self.biases)))
-            offsets = (self.weights[1:] * biases).sum(1).unbind()
+            offsets = [*(self.weights[1:layers] * biases[:-1]).sum(1), (self.weights[layers:] * biases[-1]).sum(1)]
             multiple, product = torch.ones_like(first), first
-            for projection, offset in zip(later, offsets, strict=True):
+            for projection, offset in zip([*later, for_heads], offsets, strict=True):
                 multiple = multiple + product
                 product = torch.addcmul(offset, multiple, projection)
             return product
 
 
 class DCN(nn.Module):
-    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int], heads: int) -> None:
         super().__init__()
-        self.cross = CrossNetwork(fields * dim, CROSS_LAYERS)
-        self.deep = mlp(fields * dim, hidden)
+        self.cross = CrossNetwork(fields * dim, CROSS_LAYERS, heads)
+        self.deep = mlp(fields * dim, hidden, heads)
 
     def forward(self, vectors: Tensor) -> Tensor:
         x0 = vectors.flatten(1)

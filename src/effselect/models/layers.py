@@ -51,17 +51,14 @@ class Dense(nn.Linear):
         )
 
 
-class Head(nn.Linear):
-    """Features to one logit per row, never in less than fp32."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, 1)
+class OutputLayer(nn.Linear):
+    """Features to `[batch, heads]` outputs, never in less than fp32."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, enabled=False):
             if inputs.dtype == self.weight.dtype:
-                return super().forward(inputs).squeeze(1)
-            return _WideningProduct.apply(inputs, self.weight[0]) + self.bias
+                return super().forward(inputs)
+            return _WideningProduct.apply(inputs, self.weight) + self.bias
 
 
 class _WideningProduct(torch.autograd.Function):
@@ -70,22 +67,35 @@ class _WideningProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, features: Tensor, weights: Tensor) -> Tensor:
         context.save_for_backward(features, weights)
-        return features.to(weights.dtype) @ weights
+        return features.to(weights.dtype) @ weights.T
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
         features, weights = context.saved_tensors
         narrow = gradient.to(features.dtype)
-        for_weights = (narrow[None] @ features)[0].to(weights.dtype) if context.needs_input_grad[1] else None
-        return torch.outer(narrow, weights.to(features.dtype)), for_weights
+        for_weights = (narrow.T @ features).to(weights.dtype) if context.needs_input_grad[1] else None
+        # For one head, broadcasting is several times faster than a matrix product so thin.
+        product = torch.mul if len(weights) == 1 else torch.mm
+        return product(narrow, weights.to(features.dtype)), for_weights
 
 
-def mlp(inputs: int, hidden: Sequence[int]) -> nn.Sequential:
-    """Dense layers with ReLU, ending in a logit."""
+def mlp(inputs: int, hidden: Sequence[int], heads: int = 1) -> nn.Sequential:
+    """Dense layers with ReLU, ending in an output for each head."""
     layers: list[nn.Module] = []
     for width, next_width in pairwise((inputs, *hidden)):
         layers += [Dense(width, next_width), Rectifier()]
-    return nn.Sequential(*layers, Head(hidden[-1]))
+    return nn.Sequential(*layers, OutputLayer(hidden[-1], heads))
+
+
+class SharedTerm(nn.Module):
+    """Adds one number per row, such as a wide sum, to every head. Each of several heads learns how much it takes."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.shares = nn.Parameter(torch.ones(heads)) if heads > 1 else None
+
+    def forward(self, term: Tensor) -> Tensor:
+        return term[:, None] if self.shares is None else term[:, None] * self.shares
 
 
 class Rectifier(nn.Module):

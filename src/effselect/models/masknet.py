@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from effselect.models.layers import Dense, Head, Rectifier, mlp
+from effselect.models.layers import Dense, OutputLayer, Rectifier, mlp
 
 # Large, so that a rare value's short vector is not stretched to the length of a well-known one's.
 FIELD_NORM_EPSILON = 0.1
@@ -40,12 +40,12 @@ class MaskBlock(nn.Module):
 
 
 class MaskNet(nn.Module):
-    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int], heads: int) -> None:
         super().__init__()
         width = fields * dim
         self.norm = FieldNorm(fields, dim)
         self.blocks = nn.ModuleList(MaskBlock(width, *pair) for pair in pairwise((width, *hidden)))
-        self.head = Head(hidden[-1])
+        self.head = OutputLayer(hidden[-1], heads)
 
     def forward(self, vectors: Tensor) -> Tensor:
         x0, state = vectors.flatten(1), self.norm(vectors).flatten(1)
@@ -55,12 +55,12 @@ class MaskNet(nn.Module):
 
 
 class ParallelMaskNet(nn.Module):
-    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int], heads: int) -> None:
         super().__init__()
         width = fields * dim
         self.norm = FieldNorm(fields, dim)
         self.blocks = nn.ModuleList(MaskBlock(width, width, PARALLEL_WIDTH) for _ in range(PARALLEL_BLOCKS))
-        self.deep = mlp(PARALLEL_BLOCKS * PARALLEL_WIDTH, hidden)
+        self.deep = mlp(PARALLEL_BLOCKS * PARALLEL_WIDTH, hidden, heads)
 
     def forward(self, vectors: Tensor) -> Tensor:
         x0, state = vectors.flatten(1), self.norm(vectors).flatten(1)

@@ -18,8 +18,8 @@ class ModelOptions(ModelShape):
         """The table's width."""
         return self.dim + look_up(BACKBONES, self.model, "model").wide
 
-    def backbone(self, fields: int) -> nn.Module:
-        return look_up(BACKBONES, self.model, "model").build(fields, self.dim, self.hidden)
+    def backbone(self, fields: int, heads: int) -> nn.Module:
+        return look_up(BACKBONES, self.model, "model").build(fields, self.dim, self.hidden, heads)
 
     def initialise(self, table: Tensor) -> None:
         table.normal_(0, INITIAL_SPREAD)

@@ -6,21 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from effselect.models.layers import mlp
+from effselect.models.layers import SharedTerm, mlp
 
 
 class FieldPairs(nn.Module):
-    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int], heads: int) -> None:
         super().__init__()
         # Only the part above the diagonal is used.
         self.strengths = nn.Parameter(torch.full((fields, fields), fields**-0.5))
-        self.deep = mlp(fields * dim, hidden)
+        self.shared = SharedTerm(heads)
+        self.deep = mlp(fields * dim, hidden, heads)
 
     def forward(self, vectors: Tensor) -> Tensor:
         upper = self.strengths.triu(1)
         with torch.autocast(vectors.device.type, enabled=False):
             pairs = _QuadraticForm.apply(vectors, upper + upper.T)
-        return pairs + self.deep(vectors.flatten(1))
+        return self.shared(pairs) + self.deep(vectors.flatten(1))
 
 
 class _QuadraticForm(torch.autograd.Function):

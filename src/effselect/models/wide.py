@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from effselect.models.layers import mlp
+from effselect.models.layers import SharedTerm, mlp
 
 
 def deep_and_wide(vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,19 +19,24 @@ def deep_and_wide(vectors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class WideAndDeep(nn.Module):
-    def __init__(self, fields: int, dim: int, hidden: Sequence[int]) -> None:
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int], heads: int) -> None:
         super().__init__()
-        self.deep = mlp(fields * dim, hidden)
+        self.wide = SharedTerm(heads)
+        self.deep = mlp(fields * dim, hidden, heads)
 
     def forward(self, vectors: Tensor) -> Tensor:
         deep, wide = deep_and_wide(vectors)
-        return wide.sum(1) / wide.shape[1] ** 0.5 + self.of_embeddings(deep.contiguous())
+        return self.wide(wide.sum(1) / wide.shape[1] ** 0.5) + self.of_embeddings(deep.contiguous())
 
     def of_embeddings(self, deep: Tensor) -> Tensor:
         return self.deep(deep.flatten(1))
 
 
 class DeepFM(WideAndDeep):
+    def __init__(self, fields: int, dim: int, hidden: Sequence[int], heads: int) -> None:
+        super().__init__(fields, dim, hidden, heads)
+        self.pairs = SharedTerm(heads)
+
     def of_embeddings(self, deep: Tensor) -> Tensor:
         pairs = (deep.sum(1).square().sum(1) - deep.flatten(1).square().sum(1)) / 2
-        return pairs / deep.shape[1] + super().of_embeddings(deep)
+        return self.pairs(pairs / deep.shape[1]) + super().of_embeddings(deep)

@@ -42,7 +42,7 @@ class KeptTerms(nn.Module):
         deep, wide = deep_and_wide(vectors)
         logits = self.bias + (wide * self.field_weights).sum(1)
         if not self.orders:
-            return logits
+            return logits[:, None]
         by_field = deep.transpose(0, 1).contiguous()
         crossed = [products(by_field, order.get_buffer("sets")) for order in self.orders]
         if self.sums:
@@ -50,8 +50,10 @@ class KeptTerms(nn.Module):
                 for terms, span in zip(crossed, pairwise(accumulate(map(len, crossed), initial=0)), strict=True):
                     logits = logits + (self.weights[slice(*span)] @ terms.flatten(1)).view(-1, terms.shape[2]).sum(1)
         if self.deep is not None:
-            logits = logits + self.deep((torch.cat(crossed) * self.weights[:, None, None]).transpose(0, 1).flatten(1))
-        return logits
+            logits = (
+                logits + self.deep((torch.cat(crossed) * self.weights[:, None, None]).transpose(0, 1).flatten(1))[:, 0]
+            )
+        return logits[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,5 +75,5 @@ class InteractionModel(ModelOptions):
     def initialise(self, table: Tensor) -> None:
         table.normal_(0, EMBEDDING_SPREAD)[:, -1] = 0
 
-    def backbone(self, fields: int) -> nn.Module:
+    def backbone(self, fields: int, heads: int) -> nn.Module:
         return KeptTerms(fields, self)

@@ -60,7 +60,7 @@ class LowRankSpace(nn.Module):
         self.active, self._widths = order, [1, *[dim] * (order - 1)]
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.bias + (torch.stack(self.terms(vectors), 1) * self.scales[: self.active]).sum(1)
+        return self.bias + (torch.stack(self.terms(vectors), 1) * self.scales[: self.active]).sum(1, keepdim=True)
 
     def by_order(self, vectors: Tensor) -> Sequence[Tensor]:
         return vectors.split(self._widths, -1)
@@ -79,7 +79,7 @@ class SearchModel(ModelOptions):
     def columns(self) -> int:
         return 1 + self.dim * (self.order - 1)
 
-    def backbone(self, fields: int) -> nn.Module:
+    def backbone(self, fields: int, heads: int) -> nn.Module:
         return LowRankSpace(fields, self.dim, self.order, self.rank)
 
     def initialise(self, table: Tensor) -> None:

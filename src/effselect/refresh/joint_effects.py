@@ -7,7 +7,7 @@ import numpy as np
 
 from effselect import ranks
 from effselect.dataset import Dataset
-from effselect.scoring.field_major import field_major
+from effselect.scoring.field_major import RowFit, field_major
 from effselect.scoring.regression import MAX_STEP
 from effselect.training.workers import Workers
 
@@ -16,7 +16,7 @@ SWEEPS = 2
 
 def joint_pulls(
     dataset: Dataset,
-    logits: np.ndarray,
+    outputs: np.ndarray,
     modelled: np.ndarray,
     has_row: np.ndarray,
     prior_pull: np.ndarray,
@@ -24,23 +24,26 @@ def joint_pulls(
 ) -> np.ndarray:
     """Per id, the effect that the training rows ask for, times their curvature.
 
-    `logits` are a model's for those rows, and `modelled` the effect that it gives each id already.
+    `outputs` are a model's for those rows, and `modelled` the effect that it gives each id already.
     """
     train, layout = dataset.train, dataset.layout
     chunks = field_major(train, dataset.folder, Workers())
-    weights = np.ones(len(train), np.float32) if train.weights is None else train.weights / train.weights.mean()
-    odds, effects, pulls = np.exp(logits.clip(-30, 30)), prior_pull / prior_precision, np.zeros(layout.table_rows)
-    sums, factors = np.zeros((layout.table_rows, 3)), np.exp(effects - modelled).astype(np.float32)
+    fit, effects, pulls = (
+        RowFit.of(train, outputs.clip(-30, 30)),
+        prior_pull / prior_precision,
+        np.zeros(layout.table_rows),
+    )
+    sums, steps = np.zeros((layout.table_rows, 3)), fit.state_of(effects - modelled).astype(np.float32)
     for chunk in chunks:
         for column in chunk.columns.values():
-            column.scale_odds(odds[chunk.rows], factors)
+            column.follow(fit.take(chunk.rows), steps)
     for vocabulary in list(range(len(layout.sizes))) * SWEEPS:
         ids = slice(layout.starts[vocabulary], layout.starts[vocabulary] + layout.sizes[vocabulary])
         fields = np.flatnonzero(layout.field_vocabularies == vocabulary).tolist()
         columns = [(chunk.rows, chunk.columns[field]) for chunk in chunks for field in fields]
         sums[ids] = 0
         for rows, column in columns:
-            column.add_derivatives(odds[rows], train.labels[rows], weights[rows], sums)
+            column.add_derivatives(fit.take(rows), sums)
         slopes, curvatures, margins = ranks.summed(sums[ids]).T
         stiffness = (curvatures + margins) * len(fields)
         # What all values with a row, or all without, have in common is the backbone's or OOV's to learn.
@@ -51,7 +54,7 @@ def joint_pulls(
         step = (slopes + prior_pull[ids] - prior_precision[ids] * effects[ids]) / (stiffness + prior_precision[ids])
         step = step.clip(-MAX_STEP, MAX_STEP)
         effects[ids] += step
-        factors[ids] = np.exp(step + common.clip(-MAX_STEP, MAX_STEP))
+        steps[ids] = fit.state_of(step + common.clip(-MAX_STEP, MAX_STEP))
         for rows, column in columns:
-            column.scale_odds(odds[rows], factors)
+            column.follow(fit.take(rows), steps)
     return pulls

@@ -56,7 +56,7 @@ def bring_up_to_date(carried: BuiltInLearner, ids: np.ndarray, evidence: pl.Data
     trainer = replace(trainer, options=replace(trainer.options, weight_decay=-math.log(ageing) / SCHEDULE.epochs))
     dataset = replace(dataset, train=dataset.train.with_targets(mixed), occurrences=occurrences)
     trained = trainer.fit(dataset, "refreshed model", start=model, schedule=SCHEDULE)
-    scale, shift = fit_calibration(evaluate(model, dataset.valid, trainer.device).only)
+    scale, shift = model.tensor(fit_calibration(evaluate(model, dataset.valid, trainer.device)))
     model.calibration.mul_(scale)[1] += shift
     return replace(carried, history=trained.history)
 

@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,22 +22,52 @@ class FieldIds:
     rows: np.ndarray | None = None
     shares: np.ndarray | None = None
 
-    def add_derivatives(self, odds: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    def add_derivatives(self, fit: "RowFit", sums: np.ndarray) -> None:
         """Add to `sums[id]` the log-likelihood's slope and curvature for the id's weight, and a margin.
 
         The margin is the further curvature that makes it safe to move all of a list's weights at once.
         """
         if self.rows is None:
-            _add_single(self.ids, odds, labels, weights, sums)
+            _add_single(self.ids, *fit, sums)
         else:
-            _add_listed(self.ids, self.rows, self.shares, odds, labels, weights, sums)
+            _add_listed(self.ids, self.rows, self.shares, *fit, sums)
 
-    def scale_odds(self, odds: np.ndarray, factors: np.ndarray) -> None:
-        """Follow a change of `log(factors[id])` in each id's weight."""
+    def follow(self, fit: "RowFit", steps: np.ndarray) -> None:
+        """Move the rows' predictions, after each id's weight has changed. `steps` come from `fit.state_of`."""
         if self.rows is None:
-            _scale_single(self.ids, odds, factors)
+            _follow_single(self.ids, fit.is_label, fit.states, steps)
         else:
-            _scale_listed(self.ids, self.rows, self.shares, odds, factors)
+            _follow_listed(self.ids, self.rows, self.shares, fit.is_label, fit.states, steps)
+
+
+class RowFit(NamedTuple):
+    """An additive model's predictions for some rows of one head, beside their targets."""
+
+    is_label: bool
+    states: np.ndarray
+    """The outputs or, for a label, the odds: a step then multiplies them, and no pass needs an exponential."""
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, split: Split, outputs: np.ndarray | float) -> "RowFit":
+        """The weights get a mean of 1, so that a prior weighs the same whatever their unit."""
+        weights = split.row_weights() / split.row_weights().mean()
+        fit = cls(
+            split.task.heads[0].is_label, np.empty(len(split), np.float32), np.ascontiguousarray(split.labels), weights
+        )
+        fit.states[:] = fit.state_of(outputs)
+        return fit
+
+    def state_of(self, outputs: np.ndarray | float) -> np.ndarray:
+        return np.exp(outputs) if self.is_label else np.asarray(outputs)
+
+    def outputs(self) -> np.ndarray:
+        return np.log(self.states) if self.is_label else self.states
+
+    def take(self, rows: slice) -> "RowFit":
+        """A view, through which the states can be changed."""
+        return RowFit(self.is_label, self.states[rows], self.targets[rows], self.weights[rows])
 
 
 @dataclass(frozen=True)
@@ -96,17 +127,24 @@ def _transposed(ids: np.ndarray) -> np.ndarray:
 _kernel = kernel(error_model="numpy")
 
 
+@kernel(error_model="numpy", inline="always")
+def _derivatives(is_label: bool, state: float, target: float) -> tuple[float, float]:
+    """A row's log-likelihood slope and curvature: those of `Head` and `NumericHead`, for compiled loops."""
+    if is_label:
+        miss = np.float32(1) / (np.float32(1) + state)
+        return miss - np.float32(1 - target), state * miss * miss  # type: ignore[return-value]
+    return np.float32(target) - state / np.float32(4), np.float32(1 / 4)  # type: ignore[return-value]
+
+
 @_kernel
-def _add_single(ids: np.ndarray, odds: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+def _add_single(
+    ids: np.ndarray, is_label: bool, states: np.ndarray, targets: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
     for row in range(len(ids)):
-        miss = np.float32(1) / (np.float32(1) + odds[row])
-        slope, curvature = (
-            (miss - np.float32(1 - labels[row])) * weights[row],
-            odds[row] * miss * miss * weights[row],
-        )
-        own = ids[row]
-        sums[own, 0] += slope
-        sums[own, 1] += curvature
+        slope, curvature = _derivatives(is_label, states[row], targets[row])
+        value = ids[row]
+        sums[value, 0] += slope * weights[row]
+        sums[value, 1] += curvature * weights[row]
 
 
 @_kernel
@@ -114,27 +152,30 @@ def _add_listed(
     ids: np.ndarray,
     rows: np.ndarray,
     shares: np.ndarray,
-    odds: np.ndarray,
-    labels: np.ndarray,
+    is_label: bool,
+    states: np.ndarray,
+    targets: np.ndarray,
     weights: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     for i in range(len(ids)):
-        row, own, share = rows[i], ids[i], shares[i]
-        miss = 1 / (1 + odds[row])
-        curvature = odds[row] * miss * miss * weights[row]
-        sums[own, 0] += (miss - (1 - labels[row])) * weights[row] * share
-        sums[own, 1] += curvature * share * share
-        sums[own, 2] += curvature * share * (1 - share)
+        row, value, share = rows[i], ids[i], shares[i]
+        slope, curvature = _derivatives(is_label, states[row], targets[row])
+        sums[value, 0] += slope * weights[row] * share
+        sums[value, 1] += curvature * weights[row] * share * share
+        sums[value, 2] += curvature * weights[row] * share * (1 - share)
 
 
 @_kernel
-def _scale_single(ids: np.ndarray, odds: np.ndarray, factors: np.ndarray) -> None:
+def _follow_single(ids: np.ndarray, is_label: bool, states: np.ndarray, steps: np.ndarray) -> None:
     for row in range(len(ids)):
-        odds[row] *= factors[ids[row]]
+        states[row] = states[row] * steps[ids[row]] if is_label else states[row] + steps[ids[row]]
 
 
 @_kernel
-def _scale_listed(ids: np.ndarray, rows: np.ndarray, shares: np.ndarray, odds: np.ndarray, factors: np.ndarray) -> None:
+def _follow_listed(
+    ids: np.ndarray, rows: np.ndarray, shares: np.ndarray, is_label: bool, states: np.ndarray, steps: np.ndarray
+) -> None:
     for i in range(len(ids)):
-        odds[rows[i]] *= factors[ids[i]] ** shares[i]
+        state, step = states[rows[i]], steps[ids[i]]
+        states[rows[i]] = state * step ** shares[i] if is_label else state + step * shares[i]

@@ -23,13 +23,18 @@ STARVED_HASHED_SHARE = 0.4
 
 
 def gain(dataset: Dataset, trainer: Trainer, options: ScoringOptions) -> Scores:
+    by_head = [_gain_for_head(rows, trainer.within(f"head {number}")) for number, rows in enumerate(dataset.by_head())]
+    values = dataset.train.targets.combined(np.column_stack(by_head))
+    # Where few values fit, the small fields kept whole and hashed rows for the rest can together tell more ids apart.
+    return Scores(values, starved=Scores(values * dataset.counts**2, STARVED_HASHED_SHARE))
+
+
+def _gain_for_head(dataset: Dataset, trainer: Trainer) -> np.ndarray:
     regression = Regression(dataset)
     with progress.task("Fitting main effects", len(FIT_DAMPINGS)) as advance:
         regression.fit(FIT_DAMPINGS, advance)
     interactions = interaction_effect(fit_probe(dataset, trainer, regression))
-    values = _rank_in_rounds(regression, interactions) / (2 * len(dataset.train))
-    # Where few values fit, the small fields kept whole and hashed rows for the rest can together tell more ids apart.
-    return Scores(values, starved=Scores(values * dataset.counts**2, STARVED_HASHED_SHARE))
+    return _rank_in_rounds(regression, interactions) / (2 * len(dataset.train))
 
 
 def _rank_in_rounds(regression: Regression, interactions: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import torch
 
 from effselect import ranks
 from effselect.checkpoints import Saved
-from effselect.dataset import Dataset
+from effselect.dataset import Dataset, Task
 from effselect.errors import DivergedError, look_up, require
 from effselect.scoring import baselines, paper
 from effselect.scoring.fields import classical, concrete
@@ -36,6 +36,8 @@ class MethodEntry(NamedTuple):
     needs: tuple[str, ...] = ()
     """Modules from the `baselines` extra."""
     max_fields: float = math.inf
+    any_targets: bool = False
+    """Whether it takes several targets and numeric ones, besides one label."""
 
 
 _WARM_UP = ("warmup_share", "warmup_error", "warmup_batches")
@@ -44,16 +46,16 @@ _TREES = ("field_rule", "tree_depth")
 _SELECTOR = ("field_rule", "selector_pace")
 
 METHODS = {
-    "gain": MethodEntry(gain),
-    "effselect": MethodEntry(paper.from_field_means, (*_PATH, "absolute"), uses_backbone=True),
-    "effselect-zero": MethodEntry(paper.from_zero, (*_PATH, "absolute"), uses_backbone=True),
-    "effselect-gradient": MethodEntry(paper.from_gradients, _PATH, uses_backbone=True),
+    "gain": MethodEntry(gain, any_targets=True),
+    "effselect": MethodEntry(paper.from_field_means, (*_PATH, "absolute"), uses_backbone=True, any_targets=True),
+    "effselect-zero": MethodEntry(paper.from_zero, (*_PATH, "absolute"), uses_backbone=True, any_targets=True),
+    "effselect-gradient": MethodEntry(paper.from_gradients, _PATH, uses_backbone=True, any_targets=True),
     "optfs": MethodEntry(optfs, ("selector_pace", "optfs_penalty"), uses_backbone=True),
-    "frequency": MethodEntry(baselines.frequency),
-    "mutual-information": MethodEntry(baselines.mutual_information),
-    "random": MethodEntry(baselines.random),
-    "hashing": MethodEntry(baselines.hashing),
-    "frequency-hashing": MethodEntry(baselines.frequency_hashing),
+    "frequency": MethodEntry(baselines.frequency, any_targets=True),
+    "mutual-information": MethodEntry(baselines.mutual_information, any_targets=True),
+    "random": MethodEntry(baselines.random, any_targets=True),
+    "hashing": MethodEntry(baselines.hashing, any_targets=True),
+    "frequency-hashing": MethodEntry(baselines.frequency_hashing, any_targets=True),
     "random-forest": MethodEntry(classical.random_forest, _TREES, needs=("sklearn",)),
     "xgboost": MethodEntry(classical.xgboost, _TREES, needs=("sklearn", "xgboost")),
     "rfe": MethodEntry(classical.rfe, ("field_rule",), needs=("sklearn",)),
@@ -109,6 +111,16 @@ def scoring_method(name: str, fields: int = 0) -> MethodEntry:
     return entry
 
 
+def require_able(method: str, task: Task) -> None:
+    """Refuse a method that needs one label, where the task is another."""
+    able = [name for name, entry in METHODS.items() if entry.any_targets]
+    require(
+        method in able or (len(task) == 1 and task.heads[0].is_label),
+        f"{method} takes one label of two classes, and no further or numeric targets. "
+        f"Give one --label, or use one of {', '.join(able)}.",
+    )
+
+
 def require_installed(user: str, modules: tuple[str, ...]) -> None:
     missing = [name for name in modules if not find_spec(name)]
     require(not missing, f"{user} needs {' and '.join(missing)}. Install effselect with its [baselines] extra.")
@@ -125,6 +137,7 @@ def score(dataset: Dataset, options: ScoringOptions | None = None, trainer: Trai
 
 
 def _computed(dataset: Dataset, options: ScoringOptions, trainer: Trainer) -> Saved:
+    require_able(options.method, dataset.task)
     of_rank = scoring_method(options.method, len(dataset.layout.fields)).score(dataset, trainer, options)
     # Processors may round differently, and all ranks must keep the same values.
     scores = ranks.on_first(lambda: of_rank)

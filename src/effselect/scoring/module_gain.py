@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from effselect.dataset import Dataset, Field, IdLists, RowMap, Shard, Split
-from effselect.dataset.folds import stratified_parts
+from effselect.dataset.folds import rows_by_class, stratified_parts
 from effselect.errors import require
 from effselect.learners.module.learner import Batches, ModuleLearner
 from effselect.learners.module.table_usage import TableUsage
@@ -27,22 +27,20 @@ def module_gain(learner: ModuleLearner, usage: TableUsage, batches: Batches, see
     trainer = Trainer(device=Device.choose(str(device) if device.type == "cuda" else "cpu"), seed=seed)
     baseline = baseline_of(learner, (ids.counts + LEAST_TRAFFIC) * ~ids.is_padding)
     credit, scores = ids.counts / (ids.counts + HALF_CREDIT_COUNT), []
+    split, rows = _looked_up_ids(usage), len(usage.targets) * usage.targets.known_shares()
     for head, terms in enumerate(loss_terms(learner, batches, baseline)):
         reliance = trusted_share(terms, ids.layout.vocabulary_of_ids()) * terms.squared_change / 2
-        scores.append(_gain_of_ids(usage, head, trainer) + credit * reliance / len(usage.labels))
+        scores.append(credit * reliance / rows[head] + (_gain_of_ids(split.for_head(head), trainer) if split else 0))
     return np.column_stack(scores)
 
 
-def _gain_of_ids(usage: TableUsage, head: int, trainer: Trainer) -> np.ndarray:
+def _gain_of_ids(split: Split, trainer: Trainer) -> np.ndarray:
     """What the built-in `gain` finds for one head, with the model's look-ups as its fields."""
-    labels, gains = np.ascontiguousarray(usage.labels[:, head]), np.zeros(usage.ids.layout.table_rows)
-    fewest = int(min(labels.sum(), (1 - labels).sum()))
+    fewest, gains = min(map(len, rows_by_class(split))), np.zeros(split.layout.table_rows)
     require(
         fewest >= VALIDATION_PARTS,
         f"The rarer label occurs {fewest} times, and gain needs {VALIDATION_PARTS}. Give more batches.",
     )
-    if (split := _looked_up_ids(usage, labels)) is None:
-        return gains
     train, valid = next(stratified_parts(split, VALIDATION_PARTS, trainer.seed))
     nothing = np.zeros(len(gains), np.int32)
     dataset = Dataset(train, valid, valid, nothing, nothing, nothing).with_training_rows(train)
@@ -52,7 +50,7 @@ def _gain_of_ids(usage: TableUsage, head: int, trainer: Trainer) -> np.ndarray:
     return gains
 
 
-def _looked_up_ids(usage: TableUsage, labels: np.ndarray) -> Split | None:
+def _looked_up_ids(usage: TableUsage) -> Split | None:
     """With a field for each look-up that can be matched to the examples, if any can. Padding counts as OOV."""
     layout, fields, singles, lists = usage.ids.layout, list[Field](), [], []
     for column in usage.columns():
@@ -68,5 +66,6 @@ def _looked_up_ids(usage: TableUsage, labels: np.ndarray) -> Split | None:
             lengths = np.diff(ends, prepend=0)
             filled = np.insert(ids[is_value], ends[lengths == 0], oov)  # an empty list is OOV
             lists.append(IdLists(np.append(0, np.maximum(lengths, 1).cumsum()), filled.astype(np.int32)))
-    ids = np.array(singles, np.int32).reshape(len(singles), len(labels)).T.copy()
-    return Split(replace(layout, fields=tuple(fields)), (Shard(ids, tuple(lists), labels),)) if fields else None
+    ids = np.array(singles, np.int32).reshape(len(singles), len(usage.targets)).T.copy()
+    split = Split(replace(layout, fields=tuple(fields)), (Shard(ids, tuple(lists)),))
+    return split.with_targets(usage.targets) if fields else None

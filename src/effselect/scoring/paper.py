@@ -60,4 +60,5 @@ def _score(
     model.forget_calibration()  # the paper has none
     learner = BuiltInLearner(model, RowMap.full(dataset.layout), dataset, trainer, batch_rows=batch_size)
     baseline = baseline_of(learner, np.full(dataset.layout.table_rows, row_weight))
-    return Scores(featis(learner, dataset.valid, baseline, options, times_distance=times_distance).squeeze(1))
+    by_head = featis(learner, dataset.valid, baseline, options, times_distance=times_distance)
+    return Scores(dataset.train.targets.combined(by_head))

@@ -1,4 +1,4 @@
-"""A logistic regression with a weight per value, and a Gaussian prior whose variance each vocabulary learns."""
+"""A regression of one head with a weight per value, and a Gaussian prior whose variance each vocabulary learns."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from effselect import ranks
 from effselect.dataset import Dataset, Split
 from effselect.progress import Advance
-from effselect.scoring.field_major import RowRange, field_major
+from effselect.scoring.field_major import RowFit, RowRange, field_major
 from effselect.training.workers import Workers, cpu_workers
 
 INITIAL_VARIANCE = 0.03
@@ -26,25 +26,18 @@ class Regression:
 
     def __init__(self, dataset: Dataset) -> None:
         train = dataset.train
-        self.layout, self._labels, self._held = dataset.layout, train.labels, train.held
+        self.layout, self._held = dataset.layout, train.held
         with cpu_workers() as workers:
             chunks = field_major(train, dataset.folder, workers)
         self._portions = [chunks[n :: workers.count] for n in range(min(workers.count, len(chunks)))]
-        # Scaled to a mean of 1, so that the prior weighs the same whatever the unit of the weights.
-        self._row_weights = (
-            np.ones(len(train), np.float32) if train.weights is None else train.weights / train.weights.mean()
-        )
-        rate = np.average(train.labels, weights=train.weights)
-        self._base_odds = rate / (1 - rate)
-        self.intercept = float(np.log(self._base_odds))
-        # Odds, not logits: a step then multiplies them, and no pass over the rows needs an exponential.
-        self._odds = np.full(len(train), self._base_odds, np.float32)
+        self.intercept = self._base_output = dataset.task.heads[0].output_for(train.targets.means()[0])
+        self._fit = RowFit.of(train, self.intercept)
         ids = self.layout.table_rows
         self.kept = ~np.isin(np.arange(ids), self.layout.starts)
         self.weights, self.slopes, self.curvatures = np.zeros((3, ids))
         self.variances = np.full(len(self.layout.sizes), INITIAL_VARIANCE)
         self._learns_variances = True
-        self._sums, self._factors = np.zeros((len(self._portions), ids, 3)), np.ones(ids, np.float32)
+        self._sums, self._steps = np.zeros((len(self._portions), ids, 3)), np.ones(ids, np.float32)
 
     def fit(self, dampings: Sequence[float], advance: Advance) -> None:
         """One pass over the vocabularies for each damping."""
@@ -57,19 +50,19 @@ class Regression:
     def restart_without_values(self) -> None:
         """Keep only the variances, and stop learning them: values chosen for their weights would inflate them."""
         self.kept[:], self.weights[:], self._learns_variances = False, 0, False
-        self.intercept, self._odds[:] = np.log(self._base_odds), self._base_odds
+        self.intercept, self._fit.states[:] = self._base_output, self._fit.state_of(self._base_output)
 
     def training_outputs(self, rows: slice = slice(None)) -> np.ndarray:
         held = self._held
-        return ranks.summed(np.log(self._odds[rows]) * (True if held is None else held[rows]))
+        return ranks.summed(self._fit.take(rows).outputs() * (True if held is None else held[rows]))
 
     def outputs(self, split: Split) -> np.ndarray:
-        logits = np.zeros(len(split), np.float32)
+        outputs = np.zeros(len(split), np.float32)
         for batch in split.batches(16_384):
             terms = self.weights[batch.ids]
             cells = terms if batch.cells is None else np.bincount(batch.cells, terms * batch.shares)
-            logits[batch.rows] = self.intercept + cells.reshape(len(batch), -1).sum(1)
-        return ranks.summed(logits)
+            outputs[batch.rows] = self.intercept + cells.reshape(len(batch), -1).sum(1)
+        return ranks.summed(outputs)
 
     def _step(self, vocabulary: int, damping: float, workers: Workers) -> None:
         start = self.layout.starts[vocabulary]
@@ -96,7 +89,7 @@ class Regression:
 
         new = np.full(len(old), moved[0])
         new[with_row] = moved[1:]
-        self._factors[ids] = np.exp(new - old + damping * shift)
+        self._steps[ids] = self._fit.state_of(new - old + damping * shift)
         self.weights[ids] = new
         self.intercept += damping * shift * len(fields)
         self._follow(fields, workers)
@@ -105,9 +98,8 @@ class Regression:
         def add(portion: int) -> None:
             self._sums[portion, ids] = 0
             for chunk in self._portions[portion]:
-                per_row = (self._odds[chunk.rows], self._labels[chunk.rows], self._row_weights[chunk.rows])
                 for field in fields:
-                    chunk.columns[field].add_derivatives(*per_row, self._sums[portion])
+                    chunk.columns[field].add_derivatives(self._fit.take(chunk.rows), self._sums[portion])
 
         workers.run(add, range(len(self._portions)))
         return ranks.summed(self._sums[:, ids].sum(0)).T
@@ -116,6 +108,6 @@ class Regression:
         def scale(chunks: list[RowRange]) -> None:
             for chunk in chunks:
                 for field in fields:
-                    chunk.columns[field].scale_odds(self._odds[chunk.rows], self._factors)
+                    chunk.columns[field].follow(self._fit.take(chunk.rows), self._steps)
 
         workers.run(scale, self._portions)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from effselect.dataset import Dataset, RowMap
-from effselect.dataset.metrics import auc_drop
+from effselect.dataset.metrics import quality_drop
 from effselect.learners.built_in import BuiltInLearner
 from effselect.models.options import ModelOptions
 from effselect.scoring.protocol import Scores
@@ -18,18 +18,18 @@ TRIAL_ROWS = 1_000_000
 
 
 def better_plan(ranking: Ranking, rows: int, dataset: Dataset, trainer: Trainer) -> RowMap:
-    """The ranking's plan or, where small models show it to be clearly better, its alternative with hashed rows."""
+    """The ranking's plan, or its alternative with hashed rows where small models show that to help every head."""
     plain, hashing = ranking.plan(rows), ranking.starved_plan(rows)
     if hashing is None:
         return plain
     trainer = replace(trainer.within(f"{rows} rows"), model=TRIAL_MODEL, options=TRIAL_OPTIONS)
     sample = dataset.with_training_rows(dataset.train.subset(dataset.train.spread_rows(TRIAL_ROWS)))
     with_hashing, without = (
-        BuiltInLearner.trained(sample, trainer, name, row_map).predict(dataset.valid, rough=True).only
+        BuiltInLearner.trained(sample, trainer, name, row_map).predict(dataset.valid, rough=True).heads
         for row_map, name in ((hashing, "trial with hashed rows"), (plain, "trial without hashed rows"))
     )
-    lead = auc_drop(with_hashing, without)
-    return hashing if lead.value > 2 * lead.error else plain
+    leads = list(map(quality_drop, with_hashing, without))
+    return hashing if all(lead.value > 2 * lead.error for lead in leads) else plain
 
 
 def retrained(row_map: RowMap, scores: Scores, dataset: Dataset, trainer: Trainer, name: str) -> BuiltInLearner:

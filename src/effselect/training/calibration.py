@@ -5,7 +5,7 @@ Id dropout, weight decay and averaging each leave logits a little too cautious, 
 
 import numpy as np
 
-from effselect.dataset.metrics import Outcomes
+from effselect.dataset.metrics import Outcomes, Predictions
 
 # Prior standard deviations around no change, which matter only where validation rows are few.
 SCALE_SPREAD = 0.15
@@ -15,7 +15,12 @@ NEWTON_STEPS = 4
 MAX_STEP = (0.2, 1.0)
 
 
-def fit_calibration(outcomes: Outcomes) -> tuple[float, float]:
+def fit_calibration(predictions: Predictions) -> np.ndarray:
+    """As a model's `calibration`: the scales, then the shifts, with a column for each of several heads."""
+    return np.array([_scale_and_shift(outcomes) for outcomes in predictions.heads], np.float32).T.squeeze()
+
+
+def _scale_and_shift(outcomes: Outcomes) -> tuple[float, float]:
     """The `(scale, shift)` with the least loss. Its steps are too short for the scale to turn negative."""
     sample = slice(None, None, -(-len(outcomes.labels) // MAX_ROWS))
     logits, labels, weights = (
@@ -23,7 +28,7 @@ def fit_calibration(outcomes: Outcomes) -> tuple[float, float]:
         outcomes.labels[sample],
         outcomes.row_weights()[sample],
     )
-    weights, centre = weights / max(weights.mean(), 1e-300), logits.mean()
+    weights, centre = weights / max(weights.sum() / max(np.count_nonzero(weights), 1), 1e-300), logits.mean()
     features = np.stack([logits - centre, np.ones_like(logits)])
     prior, change = np.array([SCALE_SPREAD, SHIFT_SPREAD]) ** -2, np.zeros(2)
     for _ in range(NEWTON_STEPS):

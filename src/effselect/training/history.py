@@ -19,15 +19,17 @@ class Check:
 
     step: int
     epoch: float
-    auc: float
+    auc: float | None
+    """With several heads, the mean over those that are labels."""
     logloss: float
-    scale: float = 1.0
-    shift: float = 0.0
+    """With several heads, the mean of their losses, each against its tolerance."""
+    scale: float | list[float] = 1.0
+    shift: float | list[float] = 0.0
     """The calibration that these figures include."""
 
     @property
     def quality(self) -> float:
-        return self.auc - self.logloss
+        return (self.auc or 0) - self.logloss
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import time
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -33,7 +34,8 @@ class TrainingLoop:
         self.is_plain = PROFILES[stepper.options.profile].is_plain
         self.weight_decay = stepper.options.weight_decay_for(rows) * schedule.pace
         self.checks_per_epoch = 1 if self.is_plain else 4 if rows >= LARGE_DATA_ROWS else 2
-        self.constant_loss = Predictions.constant(self.valid.targets).only.loss()
+        self.head_weights = stepper.dataset.train.targets.head_weights()
+        self.constant_loss = self._loss(Predictions.constant(self.valid.targets))
 
     def run(self, checkpoints: Checkpoints, name: str) -> History:
         """Train the model in place, and leave it with the weights that did best on the validation rows.
@@ -91,14 +93,19 @@ class TrainingLoop:
 
     def _validate(self) -> None:
         state, targets = self.state, self.valid.targets
+        unchanged = state.model.calibration.cpu().numpy()
         outputs = split_outputs(state.average, self.valid, self.stepper.device, self.stepper.workers)
 
         def check() -> Check:
             is_calibrated = targets.offsets is None and not self.is_plain
-            scale, shift = fit_calibration(Predictions(outputs, targets).only) if is_calibrated else (1.0, 0.0)
-            outcomes = Predictions(outputs * np.float32(scale) + np.float32(shift), targets).only
-            epoch = state.step / self.stepper.steps_per_epoch
-            return Check(state.step, epoch, outcomes.auc(), outcomes.loss(), scale, shift)
+            scale, shift = fit_calibration(Predictions(outputs, targets)) if is_calibrated else unchanged
+            predictions = Predictions(outputs * scale + shift, targets)
+            aucs = [outcomes.auc() for outcomes in predictions.heads if outcomes.head.is_label]
+            epoch, auc = state.step / self.stepper.steps_per_epoch, fmean(aucs) if aucs else None
+            return Check(state.step, epoch, auc, self._loss(predictions), scale.tolist(), shift.tolist())
 
         # Processors may round differently, and all ranks must stop at the same step.
         state.record(ranks.on_first(check))
+
+    def _loss(self, predictions: Predictions) -> float:
+        return float(np.mean([outcomes.loss() for outcomes in predictions.heads] * self.head_weights))

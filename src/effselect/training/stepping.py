@@ -57,6 +57,10 @@ class Stepper:
             averages=not self._profile.is_plain,
         )
         dropout = None if self._profile.is_plain and not options.id_dropout else IdDropout(dataset, options.id_dropout)
+        targets = dataset.train.targets
+        # These give each head's gradients one standard deviation, however rare its positives or its rows are.
+        scales = np.sqrt(targets.head_weights() / targets.known_shares())
+        self._head_scales = model.tensor((scales / scales.mean()).astype(np.float32))
         self._training = feed_of(dataset.train, device.place, dropout)
         self._held_out = (hooks.validation_steps and hooks.validation_steps.rows) or dataset.valid
         self._validation = feed_of(self._held_out, device.place) if hooks.validation_steps else None
@@ -117,7 +121,7 @@ class Stepper:
             with self.device.autocast():
                 its_context = context._replace(random=randoms[number], leads=is_training and number == 0)
                 outputs = model.raw_outputs(vectors, batch, its_context)
-            slopes = targets.slopes(outputs.detach(), scale)
+            slopes = targets.slopes(outputs.detach(), scale) * self._head_scales
             found = weighted_gradients(outputs, slopes, [*weights, *[vectors] * is_training])
             return Gradients(
                 found[: len(weights)], [RowGradients(batch.ids, for_rows) for for_rows in found[len(weights) :]]

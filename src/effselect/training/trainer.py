@@ -39,10 +39,10 @@ class Trainer:
         return replace(self, checkpoints=self.checkpoints.within(name))
 
     def build(
-        self, layout: Layout, selector: Callable[[], Selector] | None = None, slots: int | None = None
+        self, layout: Layout, selector: Callable[[], Selector] | None = None, slots: int | None = None, heads: int = 1
     ) -> ClickModel:
         """A new model on the device, with seeded weights. The selector passes on `slots` fields, or all."""
-        model = ClickModel(layout, self.model, self.seed, slots)
+        model = ClickModel(layout, self.model, self.seed, slots, heads)
         if PROFILES[self.options.profile].is_plain:
             model.start_as_xavier(self.seed)
         if selector:
@@ -61,7 +61,7 @@ class Trainer:
     ) -> Trained:
         """Train a new model, or `start` in place. `name` labels the progress bar and the stored files."""
         schedule, hooks = schedule or Schedule(), hooks or Hooks()
-        model = start.to(self.device.place) if start else self.build(dataset.layout)
+        model = start.to(self.device.place) if start else self.build(dataset.layout, heads=len(dataset.task))
 
         def trained() -> Saved:
             with self.device.workers() as workers:

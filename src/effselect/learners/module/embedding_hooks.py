@@ -15,15 +15,14 @@ from torch.overrides import TorchFunctionMode
 
 from effselect.errors import look_up, require
 from effselect.learners.module.copying import copy_for_scoring
+from effselect.learners.module.forward_results import ForwardResult
 from effselect.learners.module.shrunk import Table
 from effselect.learners.module.tables import all_tables, plain_tables, require_gradients, require_unsharded
 from effselect.models.tensors import widened
 
-Forward = Callable[[Any, Any], tuple[Tensor, Tensor]]
+Forward = Callable[[Any, Any], Any]
 VectorSource = Callable[[str, Tensor], Tensor]
 """From a table's name and the ids that it was given, `[ids, dim]` vectors."""
-# Probabilities this close to 0 or 1 have no gradient left.
-SMALLEST_PROBABILITY = 1e-7
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class HookedModel:
 
     def __init__(self, model: nn.Module, forward: Forward, output: str) -> None:
         self._forward = forward
-        self._gives_probabilities = look_up({"logit": False, "probability": True}, output, "output")
+        self.gives_probabilities = look_up({"logit": False, "probability": True}, output, "output")
         require_unsharded(model)
         require_gradients(model)
         tables, self.unscored = plain_tables(model)
@@ -66,8 +65,8 @@ class HookedModel:
             del self.tables[name]
         self._require_any(self.tables)
 
-    def run(self, batch: Any, vectors_of: VectorSource | None = None) -> tuple[Tensor, Tensor, list[LookUp]]:
-        """Logits and labels as `[rows, heads]`, and the look-ups made.
+    def run(self, batch: Any, vectors_of: VectorSource | None = None) -> tuple[ForwardResult, list[LookUp]]:
+        """What `forward` returns, and the look-ups made.
 
         `vectors_of` stands in for the tables' own weights.
         """
@@ -75,23 +74,7 @@ class HookedModel:
         # A compiled graph would hide the look-ups. There is none unless dynamo, a slow import, is loaded.
         with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
             result = self._forward(self.model, batch)
-        require(
-            isinstance(result, tuple | list) and len(result) == 2,
-            "forward(model, batch) must return (prediction, label).",
-        )
-        require(isinstance(result[0], Tensor), "forward must return its prediction as a tensor, with its gradient.")
-        prediction, labels = _by_head(result[0], torch.as_tensor(result[1], device=result[0].device).detach())
-        require(
-            bool(((labels == 0) | (labels == 1)).all()),
-            "forward gave labels other than 0 and 1. Turn them into two classes.",
-        )
-        if self._gives_probabilities:
-            require(
-                not ((prediction < 0) | (prediction > 1)).any(),
-                'The predictions lie outside 0 to 1. For logits, leave output="probability" out.',
-            )
-            prediction = prediction.logit(SMALLEST_PROBABILITY)
-        return prediction, labels, [call for call in self._calls if call.table in self.tables]
+        return ForwardResult.of(result), [call for call in self._calls if call.table in self.tables]
 
     def find_other_uses(self, batch: Any) -> None:
         """Set aside weights that are also read without their module: a smaller one would not fit there."""
@@ -148,20 +131,6 @@ class HookedModel:
             include_last_offset=table.include_last_offset,
             padding_idx=len(ids),
         )
-
-
-def _by_head(prediction: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Both as fp32 `[rows, heads]`."""
-    flatter, shaped = sorted((prediction, labels), key=Tensor.dim)
-    is_flat = flatter.squeeze().dim() <= 1
-    require(
-        prediction.numel() == labels.numel() and (is_flat or len(prediction) == len(labels)),
-        f"forward gave predictions of shape {list(prediction.shape)} for labels of shape {list(labels.shape)}; "
-        "give one of each per row, or both as [rows, heads].",
-    )
-    is_one_head = shaped.dim() < 2 or (flatter.dim() < 2 and len(shaped) == 1)
-    heads = 1 if is_one_head else shaped.shape[1:].numel()
-    return prediction.reshape(-1, heads).float(), labels.reshape(-1, heads).float()
 
 
 class _Uses(TorchFunctionMode):

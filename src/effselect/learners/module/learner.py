@@ -16,6 +16,7 @@ from effselect.dataset import Layout, RowMap, Targets, Task
 from effselect.dataset.metrics import Predictions
 from effselect.errors import require
 from effselect.learners.module.embedding_hooks import HookedModel
+from effselect.learners.module.forward_results import ForwardResult
 from effselect.learners.module.module_ids import ModuleIds
 from effselect.learners.module.replacing import SmallerTable, smaller_tables, with_tables
 from effselect.learners.module.shrunk import Table
@@ -67,9 +68,8 @@ class ModuleLearner:
 
     def predict(self, examples: Batches) -> Predictions:
         with torch.no_grad():
-            results = (self.hooked.run(batch, self._trained_vectors)[:2] for batch in examples)
-            outputs, labels = (torch.cat(parts).cpu().numpy() for parts in zip(*results, strict=True))
-        return Predictions(outputs, Targets.of(self.task, labels))
+            result = ForwardResult.joined([self.hooked.run(batch, self._trained_vectors)[0] for batch in examples])
+        return Predictions(self._outputs(result).cpu().numpy(), result.targets(self.task))
 
     def map_batches(self, work: Callable[[Tracer], R], examples: Batches, description: str) -> Iterator[R]:
         with progress.task(description, len(examples) if isinstance(examples, Sized) else None) as advance:
@@ -92,7 +92,8 @@ class ModuleLearner:
         for batch in (batch for _ in range(math.ceil(schedule.epochs)) for batch in examples):
             if not self.smaller or done >= schedule.epochs * len(targets):
                 break
-            outputs, _, calls = self.hooked.run(batch, self._trained_vectors)
+            result, calls = self.hooked.run(batch, self._trained_vectors)
+            outputs = self._outputs(result)
             calls, rows = (
                 [call for call in calls if call.table in self.smaller],
                 done % len(targets) + np.arange(len(outputs)),
@@ -109,6 +110,9 @@ class ModuleLearner:
             for name, gradients_of_table in by_table.items():
                 optimisers[name].step(gradients_of_table, rates[name], step, Workers())
         return self
+
+    def _outputs(self, result: ForwardResult) -> Tensor:
+        return result.outputs(self.task, are_probabilities=self.hooked.gives_probabilities)
 
     def _trained_vectors(self, table: str, ids: Tensor) -> Tensor:
         if smaller := self.smaller.get(table):
@@ -134,10 +138,11 @@ class ModuleLearner:
             calls[table].append((ids, vectors, distances))
             return vectors
 
-        outputs, labels, _ = self.hooked.run(batch, vectors_at_point)
+        result, _ = self.hooked.run(batch, vectors_at_point)
+        outputs = self._outputs(result)
         require(
             outputs.requires_grad, "The predictions have no gradient. Take torch.no_grad and detach out of forward."
         )
         by_table = (zip(*parts, strict=True) for parts in calls.values())
         tables = [LookUps(np.concatenate(ids), leaves, torch.cat(distances)) for ids, leaves, distances in by_table]
-        return Trace(outputs, Targets(self.task, labels), tables)
+        return Trace(outputs, result.targets(self.task).map(outputs.new_tensor), tables)

@@ -10,8 +10,8 @@ import numpy as np
 import xxhash
 
 from effselect import progress
-from effselect.errors import require
 from effselect.learners.module.embedding_hooks import HookedModel, LookUp
+from effselect.learners.module.forward_results import ForwardResult
 from effselect.learners.module.module_ids import ModuleIds, TableGroup
 from effselect.learners.module.tables import padding_of
 
@@ -33,7 +33,7 @@ class LookedUpIds:
 
 
 class TableUsage:
-    """The labels as `[rows, heads]`, and the tables grouped by the ids that they are given."""
+    """All that `forward` returned, and the tables grouped by the ids that they are given."""
 
     def __init__(self, hooked: HookedModel, batches: Iterable[Any], *, keep_rows: bool) -> None:
         """With `keep_rows`, `columns` gives the ids of every look-up that can be matched to the rows."""
@@ -43,29 +43,22 @@ class TableUsage:
         self._digests: dict[Slot, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._ranges: dict[Slot, list[np.ndarray]] = defaultdict(list)
         self._rows: dict[Slot, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-        labels: list[np.ndarray] = []
-        self.lowest_logit, self.highest_logit = np.inf, -np.inf
+        results: list[ForwardResult] = []
         with progress.task("Surveying the model"):
             for batch in batches:
-                if not labels:
+                if not results:
                     hooked.find_other_uses(batch)
-                logits, batch_labels, calls = hooked.run(batch)
-                if not len(logits):
+                result, calls = hooked.run(batch)
+                if not len(result.labels):
                     continue
-                labels.append(batch_labels.cpu().numpy().astype(np.uint8))
-                require(
-                    logits.shape[1] == labels[0].shape[1],
-                    f"forward gave {labels[0].shape[1]} heads for one batch and {logits.shape[1]} for another. "
-                    "If they are no heads, flatten the predictions and the labels.",
-                )
-                self.lowest_logit = min(self.lowest_logit, logits.min().item())
-                self.highest_logit = max(self.highest_logit, logits.max().item())
+                results.append(result._replace(predictions=result.predictions.detach().cpu()))
                 seen: Counter[str] = Counter()
                 for call in calls:
-                    self._note((call.table, seen[call.table]), call, len(logits))
+                    self._note((call.table, seen[call.table]), call, len(result.labels))
                     seen[call.table] += 1
-        require(bool(labels), "batches is empty.")
-        self.batches, self.labels = len(labels), np.concatenate(labels)
+        self.batches, self.result = len(results), ForwardResult.joined(results)
+        self.task = self.result.task()
+        self.targets = self.result.targets(self.task)
         used = {table for table, _ in self._counts}
         hooked.set_aside([name for name in hooked.tables if name not in used], "no batch looked it up")
         # Look-ups with the same ids in every batch are one field.
@@ -120,7 +113,7 @@ class TableUsage:
         lows, highs = ranges[ranges[:, 0].argsort()].T
         starts = (
             lows[1:][lows[1:] > np.maximum.accumulate(highs)[:-1]]
-            if len(self.labels) >= MIN_ROWS_TO_SEE_FIELDS
+            if len(self.targets) >= MIN_ROWS_TO_SEE_FIELDS
             else lows[:0]
         )
         counts = np.sum([self._counts[slot] for slot in slots], axis=0)

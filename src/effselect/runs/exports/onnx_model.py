@@ -45,7 +45,7 @@ class _Graph(nn.Module):
         vectors = torch.cat(parts, 1)[:, self.order] if self.list_fields else parts[0]
         if self.field_scales is not None:
             vectors = vectors * self.field_scales
-        return (self.backbone(vectors) * self.calibration[0] + self.calibration[1]).sigmoid()
+        return (self.backbone(vectors) * self.calibration[0] + self.calibration[1]).sigmoid().squeeze(1)
 
 
 def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> JsonObject:
