@@ -75,7 +75,7 @@ def test_a_model_learns_from_resident_rows_with_the_tensor_optimiser(monkeypatch
     dataset, trainer = main_effects()[0], quick_trainer(epochs=6)
     usual = evaluate(trainer.fit(dataset).model, dataset.test, CPU).only.auc()
     monkeypatch.setattr(feeds, "stays_on_device", lambda *_: True)
-    monkeypatch.setattr(RowAdam, "_step_compiled", lambda own, parts, size, _: own._step_with_tensors(parts, size))
+    monkeypatch.setattr(RowAdam, "uses_compiled_loops", lambda _: False)
     assert evaluate(trainer.fit(dataset).model, dataset.test, CPU).only.auc() == pytest.approx(usual, abs=0.01)
 
 

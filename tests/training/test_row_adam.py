@@ -17,7 +17,7 @@ def assert_equals_sparse_adam(seed, rows, occurrences, dim=8, device="cpu", with
     sparse_adam = torch.optim.SparseAdam(reference.parameters(), 0.05, eps=1e-3)
     optimiser = RowAdam(start.to(device), 1e-3)
     if with_tensors:
-        optimiser._step_compiled = lambda gradients, size, _: optimiser._step_with_tensors(gradients, size)
+        optimiser.uses_compiled_loops = lambda: False
     with cpu_workers() as workers:
         for number in range(1, 6):
             ids = (rows * random.random(occurrences) ** 3).astype(np.int32)

@@ -39,10 +39,14 @@ class RowAdam:
     def step(self, gradients: Sequence[RowGradients], learning_rate: float, number: int, workers: Workers) -> None:
         """Update the rows that have gradients. Steps are numbered from 1."""
         size = learning_rate * (1 - BETAS[1] ** number) ** 0.5 / (1 - BETAS[0] ** number)
-        if self.table.is_cpu:
+        if self.uses_compiled_loops():
             self._step_compiled(gradients, size, workers)
         else:
             self._step_with_tensors(gradients, size)
+
+    def uses_compiled_loops(self) -> bool:
+        """On any other device, a step is made of PyTorch's operators."""
+        return self.table.is_cpu
 
     @cached_property
     def _slot_of_id(self) -> np.ndarray:
