@@ -101,6 +101,14 @@ class Task:
     def __len__(self) -> int:
         return len(self.heads)
 
+    @property
+    def names(self) -> list[str]:
+        return [head.name for head in self.heads]
+
+    @property
+    def is_one_label(self) -> bool:
+        return len(self.heads) == 1 and self.heads[0].is_label
+
     def expected(self, outputs: Array) -> Array:
         return self._by_head(lambda head: head.expected, outputs)
 

@@ -24,9 +24,7 @@ from effselect.refresh.options import RefreshOptions
 from effselect.refresh.replacement import Decision, calibration_mask, judge
 from effselect.refresh.today import Today
 from effselect.refresh.warm_start import bring_up_to_date, carried_model
-from effselect.runs.figures import (
-    GateFigures,
-)
+from effselect.runs.gate_figures import GateFigures, verdict_figures
 from effselect.runs.inheriting import require_unchanged
 from effselect.runs.record import EVIDENCE, SCORES, VOCABULARY, JsonObject
 from effselect.runs.record_types import (
@@ -164,7 +162,7 @@ class RefreshJob(TableJob):
                 f"model is no worse than that of {self.previous.path}, and nothing was written: {verdict}. "
                 "Give more rows, leave the option out, or raise --max-auc-drop."
             )
-        figures = replace(run_metrics.verdict_figures(verdict), passed=decision == "replace")
+        figures = replace(verdict_figures(verdict), passed=decision == "replace")
         return GateFigures(**vars(figures), judged_on="validation rows", trials=[figures])
 
 

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,10 +20,10 @@ from effselect.runs.figures import (
     Quality,
     ServingFigures,
     TrainingFigures,
-    VerdictFigures,
 )
 from effselect.runs.json_form import Absent
-from effselect.selection.verdict import Verdict
+
+T = TypeVar("T")
 
 
 def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Quality:
@@ -35,6 +35,17 @@ def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Quality:
         calibration_curve=outcomes.calibration_curve(),
         group_auc=Absent.KEY if groups is None else outcomes.group_auc(groups),
     )
+
+
+def of_lone_label(dataset: Dataset, figures: list[T] | None) -> T | None:
+    """Of each head's figures, the only one, where the task is one label."""
+    return figures[0] if figures and dataset.task.is_one_label else None
+
+
+def by_head(dataset: Dataset, figures: list[T] | None) -> dict[str, T] | None:
+    """Each head's figures under its name, where the task is anything else."""
+    task = dataset.task
+    return dict(zip(task.names, figures, strict=True)) if figures and not task.is_one_label else None
 
 
 class HeldOut(NamedTuple):
@@ -96,10 +107,6 @@ def serving_figures(name: str, trained: BuiltInLearner) -> ServingFigures:
 
 def _model_bytes(model: ClickModel) -> Bytes:
     return Bytes(table=model.table.nbytes, weights=model.parameter_count * BYTES_PER_WEIGHT)
-
-
-def verdict_figures(verdict: Verdict) -> VerdictFigures:
-    return VerdictFigures(**vars(verdict), passed=verdict.passed, confidence=verdict.confidence)
 
 
 def table_bytes(

@@ -16,9 +16,7 @@ from effselect.learners.built_in import BuiltInLearner
 from effselect.options import Given, picked
 from effselect.reading.sources import inputs_by_split
 from effselect.refresh.first_run import first_state
-from effselect.runs.figures import (
-    GateFigures,
-)
+from effselect.runs.gate_figures import GateFigures, verdict_figures
 from effselect.runs.record import SCORES, VOCABULARY
 from effselect.runs.record_types import (
     SelectRecord,
@@ -90,10 +88,10 @@ class _SelectJob(TableJob):
         tolerance = self.selection.tolerance
         choice = self._by_budget() if tolerance is None else self._by_gate(tolerance)
         dataset, row_map, learner, stage = self.dataset, choice.row_map, choice.selected, self.workspace.stage
-        estimate = evaluation = state = None
+        estimates = evaluation = state = None
         if choice.gate is None and not row_map.is_full:
             with stage("evaluate"):
-                estimate = estimated_drops(dataset, row_map, self.trainer)[0]
+                estimates = estimated_drops(dataset, row_map, self.trainer)
         if learner:
             with stage("evaluate"):
                 evaluation = run_metrics.evaluated(learner, choice.full, dataset)
@@ -107,7 +105,8 @@ class _SelectJob(TableJob):
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), row_map)
         record = SelectRecord(
             **vars(self.table_record(row_map, scores, model, evaluation, choice.gate)),
-            estimated_auc_drop=estimate,
+            estimated_auc_drop=run_metrics.of_lone_label(dataset, estimates),
+            estimated_drops=run_metrics.by_head(dataset, estimates),
             history=state.history if state else None,
             deliveries=state.learned.deliveries if state else None,
         )
@@ -153,8 +152,8 @@ class _SelectJob(TableJob):
             )
         with self.workspace.stage("retrain"):
             selected = gate.final.shrunk(verdict.rows)
-        trials = [run_metrics.verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)]
-        figures = GateFigures(**vars(run_metrics.verdict_figures(verdict)), judged_on=gate.judged_on, trials=trials)
+        trials = [verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)]
+        figures = GateFigures(**vars(verdict_figures(verdict)), judged_on=gate.judged_on, trials=trials)
         return _Choice(ranking, selected.row_map, selected, full, figures, gate.final.fine_tunes(selected.row_map))
 
     def _refit(self, choice: _Choice) -> BuiltInLearner:

@@ -14,7 +14,8 @@ from effselect.jobs.config import absolute_sources
 from effselect.jobs.training_job import TrainingJob
 from effselect.models.click_model import ClickModel
 from effselect.reading.read import rows_digest
-from effselect.runs.figures import GateFigures, ValueCounts
+from effselect.runs.figures import ValueCounts
+from effselect.runs.gate_figures import GateFigures
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import INTERACTIONS, MODEL, REPORT, SCHEMA, SCORES
 from effselect.runs.record_types import InteractionsRecord, TableRecord

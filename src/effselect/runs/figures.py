@@ -28,28 +28,6 @@ class ModelQuality:
 
 
 @dataclass(frozen=True)
-class VerdictFigures:
-    """What a table of `rows` lost on held-out examples, and what it was allowed to."""
-
-    rows: int
-    judged_rows: int
-    auc_drop: Estimate
-    logloss_rise: Estimate
-    max_auc_drop: float
-    max_logloss_rise: float
-    passed: bool
-    confidence: float
-
-
-@dataclass(frozen=True)
-class GateFigures(VerdictFigures):
-    """The verdict on the chosen size, with those on every size that was tried, smallest first."""
-
-    judged_on: str
-    trials: list[VerdictFigures]
-
-
-@dataclass(frozen=True)
 class TrainingFigures:
     device: str
     precision: str

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from effselect.dataset import Layout
 from effselect.dataset.metrics import Estimate
 from effselect.runs import figures
+from effselect.runs.gate_figures import GateFigures
 from effselect.runs.json_form import Absent, from_json
 from effselect.runs.record import JsonObject
 
@@ -40,7 +41,7 @@ class TableRecord(TrainingRecord):
     values: figures.ValueCounts
     bytes: dict[str, figures.Bytes]
     metrics: dict[str, figures.ModelQuality]
-    gate: figures.GateFigures | None
+    gate: GateFigures | None
     training: figures.TrainingFigures | None = None
     test_auc_drop: Estimate | None = None
     fields: list[figures.FieldUsage]
@@ -56,6 +57,8 @@ class TableRecord(TrainingRecord):
 @dataclass(frozen=True, kw_only=True)
 class SelectRecord(TableRecord):
     estimated_auc_drop: Estimate | None = None
+    estimated_drops: dict[str, Estimate] | None = None
+    """Without a gate: the first for one label, and otherwise the second, with each head's `quality_drop`."""
     history: list[JsonObject] | None = None
     deliveries: list[JsonObject] | None = None
     """These two are for the next refresh, which alone reads them."""
@@ -63,7 +66,7 @@ class SelectRecord(TableRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class RefreshRecord(SelectRecord):
-    gate: figures.GateFigures
+    gate: GateFigures
     changes: figures.TableChanges
     left_out_rows: dict[str, int] = field(default_factory=dict)
     accepted_shifts: Sequence[str] = ()

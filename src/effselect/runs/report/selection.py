@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from effselect.runs.figures import (
+from effselect.runs.gate_figures import (
     GateFigures,
     VerdictFigures,
 )
