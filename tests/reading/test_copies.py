@@ -113,3 +113,61 @@ def test_validation_rows_are_refused_as_test_rows():
 def test_a_small_overlap_is_left_out_of_the_test_rows(caplog):
     assert sizes(read(events(), test=shuffled(events()[:50], events(1000, 1)))) == [3600, 400, 1000]
     assert "50 of --test" in caplog.text
+
+
+def drawn(rows=8000, noise=0.0, users=100):
+    """Independent events with columns that others settle, and a label that the row all but settles."""
+    random = np.random.default_rng(1)
+    user, item = random.integers(0, users, rows), random.integers(0, 60, rows)
+    columns = {"country": user % 10, "device": user % 3, "category": item % 6, "match": (user + 2 * item) % 5}
+    clicks = ((user + item) % 2 == 0) ^ (random.random(rows) < noise)
+    return pl.DataFrame({"user": user, "item": item, **columns, "click": clicks.astype(int)})
+
+
+@pytest.mark.parametrize("noise", [0, 0.02, 0.05])
+@pytest.mark.parametrize("users", [100, 1000])
+def test_events_with_settled_columns_and_an_easy_label_all_stay(noise, users):
+    log = drawn(noise=noise, users=users)
+    assert sum(sizes(read(log.with_row_index("number")))) == 8000
+    assert sizes(read(log[:6000], test=log[6000:])) == [5400, 600, 2000]
+
+
+def test_visits_of_users_whose_attributes_settle_the_label_all_stay():
+    user = np.random.default_rng(0).integers(0, 2000, 8000)
+    log = pl.DataFrame({"user": user, **{f"by{n}": user % n for n in (7, 11, 13, 17)}, "click": user % 2})
+    assert sum(sizes(read(log, allow_leak="user"))) == 8000
+
+
+@pytest.mark.parametrize("periods", [(50, 37), (100, 60), (200, 7)])
+def test_values_that_are_dealt_in_turn_all_stay(periods):
+    user, item = (np.arange(5000) % period for period in periods)
+    log = pl.DataFrame({"user": user, "item": item, "category": item % 6, "click": (user + item) % 3 == 0})
+    for rows in (log, shuffled(log)):
+        assert sum(sizes(read(rows, allow_leak=log.columns[:3]))) == 5000
+
+
+BOOKKEEPING = {
+    "number": np.arange(3 * ROWS),
+    "batch": np.repeat(list("abc"), ROWS),
+    "dt": np.repeat(["2025-01-01", "2025-01-02", "2025-01-03"], ROWS),
+    "ingested_at": 1_700_000_000 + np.arange(3 * ROWS),
+}
+
+
+@pytest.mark.parametrize("names", [*([name] for name in BOOKKEEPING), ["number", "batch", "ingested_at"]])
+@pytest.mark.parametrize("deliver", [lambda log: pl.concat([log] * 3), lambda log: shuffled(log, log, log)])
+def test_copies_are_found_whatever_their_delivery_added(names, deliver):
+    rows = deliver(events(user=900).drop("request")).with_columns(**{name: BOOKKEEPING[name] for name in names})
+    assert sum(sizes(read(rows))) == pytest.approx(ROWS, abs=40)  # 44 pairs of events are equal by chance
+
+
+def test_one_file_in_several_partitions_counts_once(tmp_path):
+    for day in (1, 2, 3):
+        (folder := tmp_path / f"dt=2025-01-0{day}" / f"load={day}").mkdir(parents=True)
+        events().write_parquet(folder / "part.parquet")
+    assert sizes(read(tmp_path)) == [3200, 400, 400]
+    assert sum(sizes(read(tmp_path, ignore="dt"))) == ROWS
+
+
+def test_many_deliveries_count_once():
+    assert sizes(read(shuffled(*[events()] * 40))) == [3200, 400, 400]

@@ -1,1 +1,1 @@
-"""Which rows train, validate and test, with copies of a row kept together."""
+"""Which rows train, validate and test, and which are left out as copies."""

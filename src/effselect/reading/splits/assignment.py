@@ -42,7 +42,8 @@ def assign_splits(
         np.array([SPLITS.index(name) for name in rank_offsets.rows], np.uint8), list(rank_offsets.rows.values())
     )
     # Kept together, copies would still cross the gate's folds and the leak guard's halves, and count several times.
-    splits[find_copies(scan, rank_offsets, schema, labels, times if len(rank_offsets.rows) == 1 else None)] = COPY
+    all_times = times if len(rank_offsets.rows) == 1 else None
+    splits[find_copies(scan, rank_offsets, schema, labels, all_times, is_time_named=bool(options.time))] = COPY
     shares = {split: SHARE for split in (VALID, TEST) if SPLITS[split] not in rank_offsets.rows}
     random, kind, data = np.random.default_rng(options.seed), schema.split, splits == TRAIN
     if preset and list(shares) == [VALID]:

@@ -15,6 +15,8 @@ TIMES = "times"
 """The name of each shard's array of times."""
 ORDERED_BY_TIME = "ordered-by-time"
 """An empty file that marks a dataset whose rows were to be split by time, even if they turned out to have one only."""
+RUN_ROWS = 32
+"""So many rows in the same order do not recur by chance, even with two fields of two values."""
 
 
 def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -66,6 +68,13 @@ def mixed(bits: np.ndarray) -> np.ndarray:
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ bits >> np.uint64(31)
+
+
+def run_keys(keys: np.ndarray) -> np.ndarray:
+    """A digest of the `RUN_ROWS` rows that start at each row. Each step doubles the length."""
+    for step in range(RUN_ROWS.bit_length() - 1):
+        keys = mixed(keys[: -(1 << step)]) + keys[1 << step :]
+    return keys
 
 
 def sums_per_row(hashes: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Hashes of the scanned rows, a column at a time, for finding equal rows. They are never stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -21,7 +21,11 @@ from effselect.reading.sources import all_chunks
 from effselect.reading.splits.events import mixed, name_seed, number_bits, sums_per_row
 
 # Values that share a bucket seem more frequent than they are, which errs on the side of chance.
-MAX_BUCKETS = 1 << 24
+MIN_BUCKETS, MAX_BUCKETS = 1 << 18, 1 << 24
+# A count of repeats is estimated from a part of the keys that would hold this many, which puts it within a fifth.
+SAMPLED_REPEATS = 100
+# In a sequential column each value fills one stretch of rows. A few late rows may add some.
+MAX_STRETCHES_PER_VALUE = 1.1
 
 HashedColumn = Callable[[], np.ndarray]
 """Gives a uint64 for each of this rank's rows. It is called when needed, so that one column is in memory at a time."""
@@ -40,19 +44,32 @@ class RowHashes:
         for done, column in enumerate(self.columns, 1):
             sums += column()
             is_due = done == len(self.columns) or (done > 2 and done.bit_count() == 1)
-            if is_due and count_repeats(self.rank_offsets.whole(sums)) < least_repeats:
+            if is_due and estimate_repeats(self.rank_offsets.whole(sums), least_repeats) < least_repeats:
                 return None
         return self.rank_offsets.whole(sums)
 
-    def log_chances(self) -> np.ndarray:
-        """Per row, the log of the probability that a given other row equals it, if the columns were independent."""
+    def cells(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Each column's hashes in these of all ranks' rows."""
+        places = np.full(sum(self.rank_offsets.rows.values()), -1, np.int32)
+        places[rows] = np.arange(len(rows))
+        places = self.rank_offsets.local(places)
+        held = np.flatnonzero(places >= 0)
+        order = np.concatenate(ranks.gathered(places[held])).argsort()
+        return (np.concatenate(ranks.gathered(column()[held]))[order] for column in self.columns)
+
+    def log_chances(self, settled_shares: np.ndarray) -> np.ndarray:
+        """Per row, the log of the probability that a given other row equals it.
+
+        The columns count as independent, but for the share of each that another settles.
+        """
         rows = sum(self.rank_offsets.rows.values())
-        total, size = np.zeros(self.rank_offsets.local_rows), min(1 << (2 * rows).bit_length(), MAX_BUCKETS)
-        for column in self.columns:
+        total = np.zeros(self.rank_offsets.local_rows)
+        size = min(max(1 << (2 * rows).bit_length(), MIN_BUCKETS), MAX_BUCKETS)
+        for column, settled in zip(self.columns, settled_shares.tolist(), strict=True):
             buckets = column().view(np.int64) & size - 1
             counts = ranks.summed(np.bincount(buckets, minlength=size)).astype(np.float32)
             # The row itself is not among the others.
-            total += np.log(np.maximum(counts.take(buckets) - 1, 1e-3) / np.float32(rows))
+            total += np.log(settled + (1 - settled) / rows * np.maximum(counts.take(buckets) - 1, 1e-3))
         return self.rank_offsets.whole(total)
 
 
@@ -62,33 +79,59 @@ def count_repeats(keys: np.ndarray) -> int:
     return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
+def estimate_repeats(keys: np.ndarray, least: int) -> int:
+    """`count_repeats` from a sample that is just large enough to show `least`. Equal keys are sampled together."""
+    parts = max(1, least // SAMPLED_REPEATS)
+    return parts * count_repeats(keys[keys <= np.uint64((2**64 - 1) // parts)])
+
+
 def first_positions(keys: np.ndarray) -> np.ndarray:
     """Per key, the position of the first that equals it."""
     rows = pl.DataFrame({"key": keys}).with_row_index()
     return rows.select(pl.col("index").min().over("key")).to_series().to_numpy()
 
 
-def scanned_columns(
-    scan: Scan, rank_offsets: RankOffsets, times: np.ndarray | None, *, by_code: bool = False
-) -> list[HashedColumn]:
-    """The time, if it is given, and the fields that have their values already. The most varied come first.
+def field_columns(fields: Sequence[ScannedField], *, by_code: bool = False) -> list[HashedColumn]:
+    """Of fields that have their values already.
 
-    Hashing `by_code` is quicker than by value, but holds on one rank only.
+    `by_code` puts the most varied first and skips their text. That is quicker, but holds on one rank only.
     """
-    fields = [field for field in scan.fields if not field.needs_bins]
-    sizes = ranks.summed(np.array([len(field.table) for field in fields], np.int64))
-    columns: list[HashedColumn] = [
-        partial(_field_hashes, fields[n], by_code) for n in np.argsort(-sizes, kind="stable")
+    ordered = sorted(fields, key=lambda field: -len(field.table)) if by_code else fields
+    return [partial(_field_hashes, field, by_code) for field in ordered]
+
+
+def time_columns(times: np.ndarray | None, rank_offsets: RankOffsets) -> list[HashedColumn]:
+    return [] if times is None else [lambda: mixed(number_bits(rank_offsets.local(times)))]
+
+
+def sequential_fields(fields: Sequence[ScannedField], rank_offsets: RankOffsets) -> list[ScannedField]:
+    """The fields whose values never come back, as row numbers, batches, partitions and times of arrival do not."""
+    on_some_rank = ranks.summed(np.array([_has_sequential_codes(field) for field in fields], np.int64))
+    found = [field for field, count in zip(fields, on_some_rank, strict=True) if count]
+    if ranks.count() == 1:
+        return found
+    columns = (rank_offsets.whole(_field_hashes(field, by_code=False)) for field in found)
+    return [
+        field
+        for field, cells in zip(found, columns, strict=True)
+        if np.count_nonzero(cells[1:] != cells[:-1]) < MAX_STRETCHES_PER_VALUE * (len(cells) - count_repeats(cells))
     ]
-    if times is not None:
-        columns.insert(0, lambda: mixed(number_bits(rank_offsets.local(times))))
-    return columns
+
+
+def _has_sequential_codes(field: ScannedField) -> bool:
+    changes, last = 0, np.empty(0, np.int32)
+    for _, codes, lengths in field.blocks():
+        changes += int(np.count_nonzero(codes[1:] != codes[:-1]) + np.count_nonzero(last != codes[: len(last)]))
+        if lengths is not None or changes >= MAX_STRETCHES_PER_VALUE * len(field.table):
+            return False
+        last = codes[-1:]
+    return True
 
 
 def unscanned_columns(
     scan: Scan, rank_offsets: RankOffsets, schema: Schema, times: np.ndarray | None
-) -> tuple[list[HashedColumn], list[HashedColumn]]:
-    """What `scanned_columns` lacks, read again: the numeric fields and the time, and all other columns as one.
+) -> list[list[HashedColumn]]:
+    """What the scan lacks, read again: the numeric fields as one column, the dates as one, and all others as one.
 
     Only columns that every source has are compared.
     """
@@ -103,28 +146,35 @@ def unscanned_columns(
     exact = [field.rule.column for field in scan.fields if field.rule.transform == "text"]
     known = {folded(name) for name in (schema.label, *exact, *numbers, *([schema.time] if schema.time else []))}
     others = [name for name in common if folded(name) not in known]
+    amounts = {field.rule.column for field in scan.fields if field.needs_bins and field.rule.transform == "bins"}
     # A column may have been left out because it cannot be read, and a wrong number is refused later, with its fix.
     for attempt in ((numbers, others), (numbers, []), ({}, [*numbers])):
         try:
-            of_numbers, of_others = ranks.on_each(partial(_read_hashes, scan, rank_offsets, *attempt))
+            sums = ranks.on_each(partial(_read_hashes, scan, rank_offsets, amounts, *attempt))
         except InputError:
             continue
-        return [of_numbers.view] if attempt[0] else [], [of_others.view] if attempt[1] else []
-    return [], []
+        parts = (attempt[0].keys() & amounts, attempt[0].keys() - amounts, attempt[1])
+        return [[hashes.view] if names else [] for hashes, names in zip(sums, parts, strict=True)]
+    return [[], [], []]
 
 
 def _read_hashes(
-    scan: Scan, rank_offsets: RankOffsets, numbers: dict[str, Callable[[Chunk], np.ndarray]], others: list[str]
+    scan: Scan,
+    rank_offsets: RankOffsets,
+    amounts: set[str],
+    numbers: dict[str, Callable[[Chunk], np.ndarray]],
+    others: list[str],
 ) -> np.ndarray:
-    sums, start = np.zeros((2, rank_offsets.local_rows), np.uint64), 0
+    sums, start = np.zeros((3, rank_offsets.local_rows), np.uint64), 0
     if not numbers and not others:
         return sums
     sources = [source for of_split in scan.sources.values() for source in of_split]
     with progress.task("Comparing equal rows", len(sources)) as advance:
         for chunk in all_chunks(sources, [*numbers, *others], advance):
-            of_numbers, of_others = sums[:, start : start + chunk.rows]
+            of_amounts, of_dates, of_others = sums[:, start : start + chunk.rows]
             for name, parse in numbers.items():
-                of_numbers += mixed(number_bits(parse(chunk)) + name_seed(name))
+                total = of_amounts if name in amounts else of_dates
+                total += mixed(number_bits(parse(chunk)) + name_seed(name))
             for name in others:
                 column = chunk.columns[name]
                 of_others += sums_per_row(_text_hashes(column.texts.values(), name), column.lengths)
