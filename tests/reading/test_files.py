@@ -38,7 +38,7 @@ def test_cells_equal_those_of_pythons_csv_module(tmp_path_factory, rows, separat
     (path := tmp_path_factory.getbasetemp() / "cells.csv").write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_BYTES", block_bytes)
-        chunks = DelimitedFile(path, TextFormat("utf-8", expected=["click"], label="click")).chunks(["a", "b"])
+        chunks = DelimitedFile(path, TextFormat("utf-8", expected=["click"], targets=["click"])).chunks(["a", "b"])
         assert [
             (chunk.columns["a"].texts[n], chunk.columns["b"].texts[n]) for chunk in chunks for n in range(chunk.rows)
         ] == rows

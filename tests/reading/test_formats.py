@@ -15,7 +15,7 @@ from effselect import InputError
 from effselect.reading.cells.chunks import Header
 from effselect.reading.options import DataOptions
 from effselect.reading.read import read as read_dataset
-from effselect.reading.schema import FieldRule, Schema
+from effselect.reading.schema import FieldRule, Schema, TargetRule
 
 ROWS = pl.DataFrame(table(item=[*"abcdefg"], city=["007", "Oslo", None]))
 
@@ -163,7 +163,7 @@ def test_recbole_types_are_taken_off_the_names(file):
 
 def test_a_stored_run_finds_the_columns_that_it_learned():
     columns = {"item:token": [*"ab"], "__index_level_0__": [*"cd"], "v:float_seq": ["0.5 1"]}
-    stored = Schema(fields=tuple(FieldRule.of(name, "text") for name in columns), label="click")
+    stored = Schema(fields=tuple(FieldRule.of(name, "text") for name in columns), targets=(TargetRule(column="click"),))
     dataset = read_dataset(pl.DataFrame(table(**columns)), DataOptions(label="click"), stored)
     assert {name: values_of(dataset, name) for name in columns} == {name: set(cells) for name, cells in columns.items()}
 

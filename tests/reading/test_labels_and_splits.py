@@ -33,7 +33,7 @@ def test_spellings_of_a_label(spelling, file):
 @pytest.mark.parametrize(
     ("spelling", "message"),
     [
-        ((1, 5), r"line 3: column 'click' holds '5'.*rating > 3"),
+        ((1, 5), r"line 3: column 'click' holds '5'.*--positive-from 4"),
         ((0, 0.25), "holds '0.25'"),
         ((0, ""), "line 3: column 'click' is empty"),
         ((0, 0), "'click' has one class only.*--label"),

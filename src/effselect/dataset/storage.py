@@ -9,6 +9,7 @@ import numpy as np
 from effselect.dataset.dataset import Dataset
 from effselect.dataset.layout import Layout
 from effselect.dataset.split import IdLists, Shard, Split
+from effselect.dataset.task import Head, NumericHead, Task
 
 SPLITS = ("train", "valid", "test")
 PER_ID_ARRAYS = ("occurrences", "counts", "hashes")
@@ -24,19 +25,21 @@ def shard_folder(folder: Path, split: str, number: int) -> Path:
     return folder / f"{split}-{number:05d}"
 
 
-def write_description(folder: Path, layout: Layout, fingerprint: str, **per_id: np.ndarray) -> None:
+def write_description(folder: Path, layout: Layout, task: Task, fingerprint: str, **per_id: np.ndarray) -> None:
     """Complete a folder whose shards are written. `per_id` holds each of `PER_ID_ARRAYS`."""
     for name in PER_ID_ARRAYS:
         np.save(folder / f"{name}.npy", per_id[name])
-    description = {"layout": asdict(layout), "fingerprint": fingerprint}
+    heads = [{"is_label": head.is_label, **asdict(head)} for head in task.heads]
+    description = {"layout": asdict(layout), "heads": heads, "fingerprint": fingerprint}
     (folder / "dataset.json").write_text(json.dumps(description), encoding="utf-8")
 
 
 def open_dataset(folder: Path) -> Dataset:
     description = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
     layout = Layout.from_dict(description["layout"])
+    task = Task(tuple((Head if head.pop("is_label") else NumericHead)(**head) for head in description["heads"]))
     train, valid, test = (
-        Split(layout, tuple(_open_shard(path, layout) for path in sorted(folder.glob(f"{split}-*"))))
+        Split(layout, tuple(_open_shard(path, layout) for path in sorted(folder.glob(f"{split}-*"))), task=task)
         for split in SPLITS
     )
     occurrences, counts, hashes = (_map(folder / f"{name}.npy") for name in PER_ID_ARRAYS)

@@ -22,13 +22,14 @@ from effselect.reading.counting.counts import (
     build_vocabularies,
     count_field,
 )
-from effselect.reading.counting.leaks import HELD_OUT, row_kinds
+from effselect.reading.counting.leaks import row_kinds
 from effselect.reading.counting.writing import write_dataset
 from effselect.reading.options import DataOptions
 from effselect.reading.presets.catalog import PRESETS
 from effselect.reading.roles.declared import Roles, log_roles
 from effselect.reading.roles.doubts import refusal
 from effselect.reading.roles.inference import Inference
+from effselect.reading.roles.targets import fitted
 from effselect.reading.scanning.input_sharding import local_sources
 from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.samples import ScannedRows
@@ -36,6 +37,7 @@ from effselect.reading.scanning.scan import Scan, ScannedField
 from effselect.reading.schema import Schema
 from effselect.reading.sources import Input
 from effselect.reading.splits.assignment import TRAIN, assign_splits
+from effselect.reading.splits.classes import classes_by_head, fullest_head
 from effselect.system import reading_threads
 
 logger = logging.getLogger(__name__)
@@ -78,7 +80,7 @@ class Builder:
                 frozen, split=split, encoding=options.encoding, separator=options.separator, quoting=options.quoting
             )
         else:
-            roles = Roles(sources["train"][0].header, options, self._preset)
+            roles = Roles(sources["train"], options, self._preset)
             self.inference = Inference(roles, sources, options)
             self._schema, self._undecided = self.inference.schema, roles.open
         self._check_headers()
@@ -111,25 +113,32 @@ class Builder:
             except InputError:
                 self._refuse_doubts(("time", "time_format"))  # another answer may well give a split
                 raise
-            labels, training = rank_offsets.whole(scan.labels), splits == TRAIN
-            kinds = rank_offsets.local(row_kinds(training, labels))
-            # Equally many rows of each class show the most about a rare label.
-            classes = [training & (labels == label) for label in (0, 1)] if inference else []
+            targets, training = rank_offsets.whole(scan.labels), splits == TRAIN
+            classes = classes_by_head(targets, [rule.numeric for rule in self._schema.targets], training)
+            fullest_first = np.roll(classes, -fullest_head(classes), axis=0)
+
+            def sample(labels: np.ndarray) -> tuple[ScannedRows, np.ndarray]:
+                # Equally many rows of each class show the most about a rare label.
+                rows = ScannedRows(scan, rank_offsets, [training & (labels == label) for label in (0, 1)])
+                return rows, labels[rows.rows]
+
             if inference:
-                rows = ScannedRows(scan, rank_offsets, classes)
-                inference.decide_features(scan, rows, labels[rows.rows])
+                inference.decide_features(scan, list(map(sample, fullest_first)))
                 scan = self._revised(scan, inference.schema, scratch, pool)
-                inference.decide_numbers(scan, kinds != HELD_OUT)
+                inference.decide_numbers(scan, rank_offsets.local(training))
                 scan = self._revised(scan, inference.schema, scratch, pool)
-            counted = self._count(scan, kinds, pool)
+            kinds = [rank_offsets.local(row_kinds(training, labels)) for labels in classes]
+            counted = self._count(scan, rank_offsets.local(training), kinds, pool)
             if inference:
                 relations = {
                     field.rule.name: relation
                     for name, fields in scan.by_vocabulary.items()
                     for field, relation in zip(fields, counted[name].vocabulary.relations, strict=True)
                 }
-                inference.find_outcomes(relations, ScannedRows(scan, rank_offsets, classes))
-        schema = replace(self._schema, fields=tuple(field.rule for field in scan.fields), split=kind)
+                inference.find_outcomes(relations, sample(fullest_first[0])[0])
+        weights = None if scan.weights is None else rank_offsets.whole(scan.weights.read())
+        rules = fitted(self._schema.targets, targets, training, weights)
+        schema = replace(self._schema, fields=tuple(field.rule for field in scan.fields), targets=rules, split=kind)
         return Survey(schema, scan, rank_offsets, splits, counted)
 
     def _refuse_doubts(self, about: Sequence[str] = ()) -> None:
@@ -149,7 +158,7 @@ class Builder:
         scan.fields.clear()
         again = self._scan(scratch, pool)
         require(
-            all(ranks.gathered(np.array_equal(again.labels, scan.labels))),
+            all(ranks.gathered(np.array_equal(again.labels, scan.labels, equal_nan=True))),
             "The data changed while it was being read. Try again once it is complete.",
         )
         return again
@@ -168,13 +177,15 @@ class Builder:
                 return ranks.on_each(lambda: scan(divide=True))
         return ranks.on_each(lambda: scan(divide=False))
 
-    def _count(self, scan: Scan, kinds: np.ndarray, pool: Executor) -> dict[str, CountedVocabulary]:
-        training, members = kinds != HELD_OUT, scan.by_vocabulary
+    def _count(
+        self, scan: Scan, training: np.ndarray, kinds_by_head: Sequence[np.ndarray], pool: Executor
+    ) -> dict[str, CountedVocabulary]:
+        members = scan.by_vocabulary
 
         def tally(field: ScannedField) -> Tally:
             if field.needs_bins:
                 field.learn_bins(training, self._options.bins)
-            return count_field(field, kinds, scan.weights)
+            return count_field(field, training, kinds_by_head, scan.weights)
 
         def counts(name: str) -> VocabularyCounts:
             tallies = list(map(tally, members[name]))

@@ -84,7 +84,7 @@ class Encoder:
             transforms = [Transform(rule) for rule in schema.fields]
         names = schema.columns(labelled=True) if labelled else self._columns
         headerless = self._preset.headerless if self._preset else {}
-        form = TextFormat(schema.encoding, schema.separator, names, schema.label, headerless, schema.quoting)
+        form = TextFormat(schema.encoding, schema.separator, names, schema.target_columns, headerless, schema.quoting)
         sources = [open_source(item, form, self._preset, training=labelled) for item in expand(data, self._preset)]
         require(bool(sources), "No rows were given. Name a file, a folder or a table.")
         for source in sources[1:]:  # refused now, and not after hours on the files before it
@@ -114,6 +114,7 @@ class Encoder:
         return replace(
             schema,
             fields=fields,
+            targets=tuple(replace(rule, decimal=options.decimal or rule.decimal) for rule in schema.targets),
             weight_decimal=options.decimal or schema.weight_decimal,
             encoding=options.encoding,
             separator=options.separator,
@@ -131,7 +132,7 @@ class Encoder:
         ids = np.array(singles, np.int32).reshape(len(singles), chunk.rows).T.copy()
         if targets is None:
             return Shard(ids, tuple(lists))
-        labels, weight, group = targets.labels(chunk), self.schema.weight, self.schema.group
+        labels, weight, group = self.schema.stored_targets(targets.labels(chunk)), self.schema.weight, self.schema.group
         weights = targets.weights(chunk, weight) if weight else None
         return Shard(ids, tuple(lists), labels, weights, targets.groups(chunk, group) if group else None)
 

@@ -4,14 +4,16 @@ import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from effselect.errors import InputError, look_up, require
-from effselect.options import flag, option
+from effselect.options import Amount, flag, option
 
 PRESET_NAMES = ("criteo", "avazu", "ipinyou", "ali-ccp", "ml-1m")
 QUOTINGS = ("doubled", "backslash", "none")
 MAX_BINS = 10_000
+_LISTS = ("regression", "positive_from", "ignore", "numeric", "categorical", "multi_valued", "shared", "allow_leak")
 
 Data = Any
 """A file, folder or glob; a pandas, Polars or Arrow table; or a list of those."""
@@ -37,13 +39,17 @@ class FileFormatOptions:
 class DataOptions(FileFormatOptions):
     """Which column plays which role, how rows are split, and how files are written.
 
-    Where an option takes several texts, one may stand alone; they are stored as a tuple.
+    Where an option takes several texts, one may stand alone; they are stored as a tuple, but a lone `label` as text.
     `valid` and `test` are stored as None, or as a tuple of paths (as text) and tables.
     """
 
     HEADING = "Data"
 
-    label: str | None = option(None, "COL", "The column that says whether the row was clicked.")
+    label: Sequence[str] | None = option(None, "COLS", "Columns of two classes to predict, such as click,conversion.")
+    regression: Sequence[str] = option((), "COLS", "Columns of numbers to predict.")
+    positive_from: Amount | Sequence[Amount] = option(
+        (), "[COL=]N", "Make a label of numbers, such as ratings: those from N up are positive."
+    )
     preset: str | None = option(None, "NAME", f"A known layout: {', '.join(PRESET_NAMES)}.")
     valid: Data = option(None, "PATH", "Validation rows.", by_default="10% of DATA")
     test: Data = option(None, "PATH", "Test rows.", by_default="10% of DATA")
@@ -61,9 +67,10 @@ class DataOptions(FileFormatOptions):
     seed: int = option(0, "N", "Fixes the split, and the weights of any model.")
 
     def __post_init__(self) -> None:
-        for name in ("ignore", "numeric", "categorical", "multi_valued", "shared", "allow_leak"):
+        for name in _LISTS:
             object.__setattr__(self, name, _texts(getattr(self, name)))
-        for name in ("label", "time", "weight", "group"):
+        object.__setattr__(self, "label", self.labels[0] if len(self.labels) == 1 else self.labels or None)
+        for name in ("time", "weight", "group"):
             if getattr(self, name) is not None:  # pandas allows numbers as column names
                 object.__setattr__(self, name, str(getattr(self, name)))
         object.__setattr__(self, "valid", as_sources(self.valid) or None)
@@ -72,6 +79,16 @@ class DataOptions(FileFormatOptions):
         if self.separator in ("\\t", "tab"):
             object.__setattr__(self, "separator", "\t")
         self._validate()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The texts in `label`. Only the header can tell whether a comma in one is part of a name."""
+        return _texts(self.label)
+
+    @property
+    def thresholds(self) -> tuple[str, ...]:
+        """The texts in `positive_from`."""
+        return _texts(self.positive_from)
 
     def _validate(self) -> None:
         if self.preset is not None:
@@ -106,7 +123,7 @@ def as_sources(data: Data) -> tuple[Any, ...]:
 
 
 def _texts(given: Any) -> tuple[str, ...]:
-    if isinstance(given, str | int):
+    if isinstance(given, str | Real):
         return (str(given),)
     return () if given is None else tuple(map(str, given))
 

@@ -79,7 +79,7 @@ def _read_files(
     partitions = [(file.partition, sorted(file.unlisted)) for items in inputs.values() for file in items]
     logged = {file.table for items in inputs.values() for file in items if isinstance(file.table, DeltaTable)}
     schemas = sorted(str(table.schema) for table in logged)
-    rules = frozen and [asdict(rule) for rule in frozen.fields]
+    rules = frozen and [*map(asdict, frozen.fields), *map(asdict, frozen.targets)]
     fingerprint = _digest(contents, partitions, schemas, _settings(options), rules)
     # A rank has hashed only some of its own copies' bytes, so their times count too.
     share = ranks.count() > 1 and (ranks.own(), ranks.count(), [*states.values()])

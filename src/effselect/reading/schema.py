@@ -5,9 +5,12 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from effselect.dataset import Field, Layout
+from effselect.dataset.task import Head, NumericHead, Task
 from effselect.errors import InputError, require
 
 FORMAT = 2
@@ -51,13 +54,41 @@ class FieldRule:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TargetRule:
+    """How one column's cells become one head's targets."""
+
+    column: str
+    numeric: bool = False
+    """Whether the numbers themselves are predicted. If not, it is a label."""
+    positive_from: float | None = None
+    """Where set, the label's column holds numbers, and those from this one up are the positives."""
+    positive_above: float | None = None
+    """The same for those above this one, as a preset gives it."""
+    decimal: str = "."
+    mean: float | None = None
+    """Of a numeric target in the training rows, like its standard `deviation`. None until they are fitted."""
+    deviation: float | None = None
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.numeric or self.positive_from is not None or self.positive_above is not None
+
+    @property
+    def head(self) -> Head:
+        if not self.numeric:
+            return Head(self.column)
+        assert self.mean is not None
+        assert self.deviation is not None
+        return NumericHead(self.column, self.mean, self.deviation)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Schema:
     """The role of each column, frozen when the training data was read."""
 
     fields: tuple[FieldRule, ...]
-    label: str
-    positive_above: float | None = None
-    """Where set, the label column holds numbers, and those above this one are the positives."""
+    targets: tuple[TargetRule, ...]
+    """One for each head: the labels, then the numbers."""
     weight: str | None = None
     weight_decimal: str = "."
     group: str | None = None
@@ -72,12 +103,34 @@ class Schema:
     quoting: str | None = None
 
     @property
+    def task(self) -> Task:
+        return Task(tuple(rule.head for rule in self.targets))
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        return tuple(rule.column for rule in self.targets)
+
+    @property
+    def label(self) -> str:
+        """The first target's column."""
+        return self.targets[0].column
+
+    @property
+    def has_one_label(self) -> bool:
+        """Whether a label is the only target."""
+        return len(self.targets) == 1 and not self.targets[0].numeric
+
+    def stored_targets(self, as_read: np.ndarray) -> np.ndarray:
+        """`Shard.labels`, from what `TargetReader.labels` gave."""
+        return as_read if self.has_one_label else self.task.scaled(as_read).astype(np.float32)
+
+    @property
     def vocabularies(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(rule.vocabulary for rule in self.fields))
 
     def columns(self, *, labelled: bool = False) -> list[str]:
-        """The columns behind the fields and, if `labelled`, those of the label, weight and group."""
-        others = (self.label, self.weight, self.group) if labelled else ()
+        """The columns behind the fields and, if `labelled`, those of the targets, weight and group."""
+        others = (*self.target_columns, self.weight, self.group) if labelled else ()
         return list(dict.fromkeys([*(rule.column for rule in self.fields), *filter(None, others)]))
 
     def layout(self, values: tuple[int, ...]) -> Layout:
@@ -87,7 +140,13 @@ class Schema:
         return Layout(fields, tuple(numbers), values, (0,) * len(values))
 
     def save(self, path: Path) -> None:
-        stored = {"format": FORMAT, **asdict(self)}
+        entries = asdict(self)
+        stored = {"format": FORMAT, "fields": entries.pop("fields")}
+        short = {"label": self.label, "positive_above": self.targets[0].positive_above}
+        if self.targets == _lone_label(**short):
+            del entries["targets"]
+            stored |= short
+        stored |= entries
         for rule, entry in zip(self.fields, stored["fields"], strict=True):
             entry["bins"] = rule.bins if rule.transform in BINNED else None
         path.write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -105,8 +164,18 @@ class Schema:
                 booleans = tuple(entry.get("booleans") or ()) or None
                 fields.append(FieldRule(**entry | {"edges": edges, "booleans": booleans}))
                 require(entry["transform"] in TRANSFORMS, f"{path} is damaged: unknown transform.")
-            return cls(fields=tuple(fields), **stored | {"left_out": tuple(stored["left_out"])})
+            if "label" in stored:
+                targets = _lone_label(stored.pop("label"), stored.pop("positive_above"))
+            else:
+                targets = tuple(TargetRule(**entry) for entry in stored.pop("targets"))
+                require(bool(targets), f"{path} is damaged: it names no target.")
+            return cls(fields=tuple(fields), targets=targets, **stored | {"left_out": tuple(stored["left_out"])})
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is missing or damaged ({error}). Restore it, or run again.") from None
+
+
+def _lone_label(label: Any, positive_above: Any) -> tuple[TargetRule, ...]:
+    """The targets that these two keys stand for, in a file without `targets`."""
+    return (TargetRule(column=label, positive_above=positive_above),)

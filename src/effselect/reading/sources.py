@@ -126,23 +126,27 @@ def all_chunks(sources: Sequence[Source], names: Sequence[str], advance: progres
 
 def _training_format(options: DataOptions) -> TextFormat:
     preset = PRESETS.get(options.preset or "")
-    label = options.label or (preset.labels[0] if preset else None)
-    expected = [*filter(None, [label]), *(rule.column for rule in (preset.fields if preset else ()))]
+    targets = _named_targets(options) or (preset.labels[:1] if preset else ())
+    expected = [*targets, *(rule.column for rule in (preset.fields if preset else ()))]
     headerless = preset.headerless if preset else {}
     return TextFormat(
-        options.encoding, options.separator, expected, label, headerless, options.quoting, _each_name(options.ignore)
+        options.encoding, options.separator, expected, targets, headerless, options.quoting, _each_name(options.ignore)
     )
+
+
+def _named_targets(options: DataOptions) -> list[str]:
+    return _each_name([*options.labels, *options.regression])
 
 
 def _each_name(texts: Sequence[str]) -> list[str]:
     """An option's text is one name, or several with commas between."""
-    return [name for text in texts for name in (text, *text.split(","))]
+    return list(dict.fromkeys(name for text in texts for name in (text, *text.split(","))))
 
 
 def _has_label(file: DataFile, options: DataOptions) -> bool:
     preset = PRESETS[options.preset or ""]
     header = open_source(file, _training_format(options), preset, training=True).header
-    return any(map(header.match, [options.label] if options.label else preset.labels))
+    return any(map(header.match, _named_targets(options) or preset.labels))
 
 
 def _files(name: str, preset: Preset | None, split: str | None, finder: FileFinder) -> list[DataFile]:

@@ -10,6 +10,8 @@ from effselect.runs.run import Run
 # What a run's schema has settled.
 ROLES = (
     "label",
+    "regression",
+    "positive_from",
     "preset",
     "time",
     "ignore",

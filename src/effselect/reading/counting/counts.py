@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,19 +20,16 @@ from effselect.reading.scanning.spool import Spool
 class Tally:
     """One field's training rows on one rank, per code."""
 
-    by_kind: np.ndarray
-    """`[values, 4]` counts of rows, by the kinds of `leaks`."""
+    occurrences: np.ndarray
     weighted: np.ndarray | None
-    list_leak: Leak | None
-    """For lists, measured on this rank's first rows."""
-
-    @cached_property
-    def occurrences(self) -> np.ndarray:
-        return sum(self.by_kind.T, np.zeros(len(self.by_kind), np.int64))
+    by_kind: list[np.ndarray]
+    """Per head, `[values, 4]` counts of the rows that have its target, by the kinds of `leaks`."""
+    list_leaks: Sequence[Leak | None]
+    """Per head and for lists only, measured on this rank's first rows."""
 
 
 class LabelRelation(NamedTuple):
-    """How one field relates to the label. It is set in the rows that do not hold its commonest value."""
+    """How one field relates to one target. It is set in the rows that do not hold its commonest value."""
 
     leak: Leak
     set_share: float
@@ -51,8 +47,8 @@ class Candidates:
     occurrences: np.ndarray
     counts: np.ndarray
     hashes: np.ndarray
-    relations: list[LabelRelation]
-    """One for each of its fields."""
+    relations: list[list[LabelRelation]]
+    """For each of its fields, one per head."""
     digest: int
     """Of every value met, in any order."""
 
@@ -70,19 +66,33 @@ class VocabularyCounts(NamedTuple):
     tallies: list[Tally]
 
 
-def count_field(field: ScannedField, kinds: np.ndarray, weights: Spool | None) -> Tally:
-    tally = np.zeros((len(field.table), HELD_OUT), np.uint32)
-    weighted = None if weights is None else np.zeros(len(tally))
+def count_field(
+    field: ScannedField, training: np.ndarray, kinds_by_head: Sequence[np.ndarray], weights: Spool | None
+) -> Tally:
+    """`training` marks this rank's training rows."""
+    size, may_miss_targets = len(field.table), len(kinds_by_head) > 1
+    tallies = [np.zeros((size, HELD_OUT), np.uint32) for _ in kinds_by_head]
+    occurrences, weighted = np.zeros(size, np.int64), None if weights is None else np.zeros(size)
     for rows, codes, lengths in field.blocks():
-        _tally(codes, kinds[rows] if lengths is None else kinds[rows].repeat(lengths), tally)
+        for kinds, tally in zip(kinds_by_head, tallies, strict=True):
+            _tally(codes, _per_element(kinds[rows], lengths), tally)
+        if may_miss_targets:
+            np.add.at(occurrences, codes[_per_element(training[rows], lengths)], 1)
         if weights is not None and weighted is not None:
-            row_weights = weights.read(rows.start, rows.stop - rows.start).astype(float) * (kinds[rows] != HELD_OUT)
-            np.add.at(weighted, codes, row_weights if lengths is None else row_weights.repeat(lengths))
-    if not (field.rule.multi_valued and len(kinds)):
-        return Tally(tally, weighted, None)
+            row_weights = weights.read(rows.start, rows.stop - rows.start).astype(float) * training[rows]
+            np.add.at(weighted, codes, _per_element(row_weights, lengths))
+    if not may_miss_targets:
+        occurrences = sum(tallies[0].T, occurrences)
+    if not (field.rule.multi_valued and len(training)):
+        return Tally(occurrences, weighted, tallies, [None] * len(tallies))
     rows, codes, lengths = next(field.blocks())
     assert lengths is not None
-    return Tally(tally, weighted, list_leak(tally, codes, lengths, kinds[rows]))
+    leaks = [list_leak(tally, codes, lengths, kinds[rows]) for kinds, tally in zip(kinds_by_head, tallies, strict=True)]
+    return Tally(occurrences, weighted, tallies, leaks)
+
+
+def _per_element(per_row: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    return per_row if lengths is None else per_row.repeat(lengths)
 
 
 def build_vocabularies(all_counts: Sequence[VocabularyCounts], min_count: int) -> list[CountedVocabulary]:
@@ -112,9 +122,10 @@ def _merged(all_counts: Sequence[VocabularyCounts]) -> tuple[VocabularyCounts, S
 
     tallies = [
         Tally(
-            added([tally.by_kind for tally in by_rank]),
+            added([tally.occurrences for tally in by_rank]),
             None if by_rank[0].weighted is None else added([tally.weighted for tally in by_rank]),
-            max(by_rank, key=lambda tally: tally.by_kind.sum()).list_leak,
+            list(map(added, zip(*(tally.by_kind for tally in by_rank), strict=True))),
+            max(by_rank, key=lambda tally: tally.occurrences.sum()).list_leaks,
         )
         for by_rank in zip(*(counts.tallies for counts in all_counts), strict=True)
     ]
@@ -141,19 +152,19 @@ def _vocabulary(merged: VocabularyCounts, min_count: int) -> CountedVocabulary:
         np.append(occurrences[~frequent].sum(), occurrences[codes]),
         np.append(rare, counts[codes]),
         np.append(np.int32(0), hashes[codes]),
-        list(map(_relation, tallies)),
+        [list(map(_relation, tally.by_kind, tally.list_leaks)) for tally in tallies],
         int(hashes.sum(dtype=np.int64)),
     )
     return CountedVocabulary(vocabulary, stored)
 
 
-def _relation(tally: Tally) -> LabelRelation:
-    totals = np.array([column.sum() for column in tally.by_kind.T], float).reshape(2, 2).sum(axis=0)
-    usual = tally.by_kind[tally.occurrences.argmax()].reshape(2, 2).sum(axis=0)
+def _relation(by_kind: np.ndarray, leak_of_lists: Leak | None) -> LabelRelation:
+    totals = np.array([column.sum() for column in by_kind.T], float).reshape(2, 2).sum(axis=0)
+    usual = by_kind[np.argmax(sum(by_kind.T))].reshape(2, 2).sum(axis=0)
     cells = np.array([totals - usual, usual]) + 0.5  # Haldane's correction, for cells without a row
     log_odds = np.log(cells[:, 1] / cells[:, 0])
     return LabelRelation(
-        tally.list_leak or leak_of(tally.by_kind),
+        leak_of_lists or leak_of(by_kind),
         1 - usual.sum() / totals.sum(),
         cells[0, 1] / cells[0].sum(),
         np.exp(log_odds[0] - log_odds[1] - 2 * np.sqrt((1 / cells).sum())),

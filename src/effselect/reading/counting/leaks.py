@@ -10,9 +10,10 @@ import numpy as np
 
 from effselect.dataset import Dataset, Split
 from effselect.dataset.metrics import Outcomes
+from effselect.reading.splits.classes import MISSING, classes_by_head
 
 HELD_OUT = 4
-"""The kind of a row that is not for training."""
+"""The kind of a row that is not for training, or that lacks the target."""
 LEAK_AUC = 0.98
 """Whole click models reach about 0.8, so one field that comes this near to 1 holds the answer."""
 MIN_ROWS_PER_CLASS = 5
@@ -42,6 +43,11 @@ class Leak(NamedTuple):
     def is_likely(self) -> bool:
         return self.auc >= LEAK_AUC or self.implied_share > 0
 
+    @property
+    def strength(self) -> tuple[bool, float]:
+        """Orders one field's leaks of several targets."""
+        return self.is_likely, self.auc
+
     def __str__(self) -> str:
         if self.auc >= LEAK_AUC or not self.implied_share:
             return f"alone, it predicts the label with an AUC of {self.auc:.3f}"
@@ -49,17 +55,26 @@ class Leak(NamedTuple):
 
 
 def field_leaks(dataset: Dataset, split: Split | None = None) -> dict[str, Leak]:
-    """Each field's leak by name, on evenly spaced rows of `split`, or of the training rows. All ranks must call it."""
+    """Each field's strongest leak of any head, by name. All ranks must call it.
+
+    It is measured on evenly spaced rows of `split`, or of the training rows.
+    """
     split = dataset.train if split is None else split
     rows, layout = split.spread_rows(SAMPLE_ROWS), split.layout
-    batch, kinds = split.fetched(rows), row_kinds(np.ones(len(rows), bool), split.labels[rows])
+    batch, targets = split.fetched(rows), split.targets.take(rows)
+    known = targets.values if targets.weights is None else np.where(targets.weights > 0, targets.values, np.nan)
+    classes = classes_by_head(known, [not head.is_label for head in split.task.heads])
+    kinds_by_head = [row_kinds(of_head != MISSING, of_head) for of_head in classes]
     singles, leaks = iter(batch.single_ids(len(layout.single_fields)).T), {}
     for number, field in enumerate(layout.fields):
         ids, row_of_id = batch.list_ids(number)[:2] if field.multi_valued else (next(singles), np.arange(len(rows)))
         order = np.argsort(row_of_id, kind="stable")
         codes, lengths = np.unique(ids[order], return_inverse=True)[1], np.bincount(row_of_id)
-        tally = tally_of(codes, kinds.repeat(lengths))
-        leaks[field.name] = list_leak(tally, codes, lengths, kinds) if field.multi_valued else leak_of(tally)
+        found = []
+        for kinds in kinds_by_head:
+            tally = tally_of(codes, kinds.repeat(lengths))
+            found.append(list_leak(tally, codes, lengths, kinds) if field.multi_valued else leak_of(tally))
+        leaks[field.name] = max(found, key=lambda leak: leak.strength)
     return leaks
 
 
@@ -74,8 +89,9 @@ def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def tally_of(codes: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """For codes from 0 in training rows."""
-    return np.bincount(codes * HELD_OUT + kinds, minlength=HELD_OUT * (codes.max(initial=0) + 1)).reshape(-1, HELD_OUT)
+    """For codes from 0."""
+    shape = int(codes.max(initial=0)) + 1, HELD_OUT + 1
+    return np.bincount(codes * shape[1] + kinds, minlength=shape[0] * shape[1]).reshape(shape)[:, :HELD_OUT]
 
 
 def leak_of(tally: np.ndarray) -> Leak:

@@ -50,7 +50,7 @@ def write_dataset(
     for (_, stored), start in zip(counted.values(), layout.starts, strict=True):
         stored[stored > 0] += start
     values = pool.submit(_write_values, folder / "values.parquet", vocabularies)
-    per_row = {"labels": scan.labels}
+    per_row = {"labels": schema.stored_targets(scan.labels)}
     if scan.weights is not None:
         per_row["weights"] = scan.weights.read()
     if schema.time:
@@ -74,7 +74,7 @@ def write_dataset(
         name: np.concatenate([getattr(vocabulary, name) for vocabulary in vocabularies.values()])
         for name in PER_ID_ARRAYS
     }
-    write_description(folder, layout, fingerprint, **per_id)
+    write_description(folder, layout, schema.task, fingerprint, **per_id)
 
 
 def _write_per_row(

@@ -47,14 +47,14 @@ class TextFormat:
     separator: str | None = None
     expected: Sequence[str] = ()
     """Names that mark the header line."""
-    label: str | None = None
+    targets: Sequence[str] = ()
     headerless: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """For a file without a header, its names by its number of columns."""
     quoting: str | None = None
     ignored: Sequence[str] = ()
     """The columns in `--ignore`."""
     training: bool = True
-    """Whether every row must have a label."""
+    """Whether every row must have one of the targets."""
 
     @property
     def nesting(self) -> Nesting:
@@ -97,8 +97,8 @@ class DelimitedFile:
         self.header = Header.of_columns(str(path), names, hint)
         self._named = len(names)
         self._unnamed = [n for n, name in enumerate(names, 1) if self._has_header and not name.strip()]
-        label = self.header.match(form.label) if form.label and form.training else None
-        self._label_position = self.header.positions([label])[0] if label else None
+        targets = filter(None, map(self.header.match, form.targets if form.training else ()))
+        self._target_positions = self.header.positions(list(targets))
 
     def part(self, start: float, end: float) -> Self | None:
         """The lines between two shares of the file. A cut inside quotes leaves an open quote, which is refused."""
@@ -124,7 +124,7 @@ class DelimitedFile:
             if self._quoting is None and rows.end_line > len(rows.cells):
                 self._refuse_stray_quotes(piece)
             # Where no label is needed, a full row of empty cells is a row of missing values, and wants its prediction.
-            empty = (rows.filled == 0) & ((self._label_position is not None) | (rows.cells < self._named))
+            empty = (rows.filled == 0) & (bool(self._target_positions) | (rows.cells < self._named))
             kept = skip + np.flatnonzero(~empty[skip:])
             blank, skip = blank + int(empty[skip:].sum()), 0
             if not len(kept):
@@ -195,7 +195,7 @@ class DelimitedFile:
                 raise InputError(f"{self._path}, line {line + int(rows.lines[row])}: {LONG_CELL} {QUOTING_ADVICE}")
 
     def _refuse_stray_quotes(self, piece: _Piece) -> None:
-        if lines := enclosed_rows(b"".join(piece.text), piece.rows, self._separator, self._label_position):
+        if lines := enclosed_rows(b"".join(piece.text), piece.rows, self._separator, self._target_positions):
             first, last = (piece.line + line for line in lines)
             raise InputError(
                 f"{self._path}, line {first}: quotes enclose everything up to line {last}, yet those lines look like "

@@ -1,6 +1,7 @@
 """Tells a quoted cell with line breaks from two stray quotes that enclose whole rows."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,10 +13,10 @@ _LABEL = re.compile(rb"[-+]?[0-9.,]+|true|false|yes|no", re.IGNORECASE)
 FEW_LINES, MANY_LINES = 3, 10
 
 
-def enclosed_rows(text: bytes, rows: TokenizedRows, separator: str, label: int | None) -> tuple[int, int] | None:
+def enclosed_rows(text: bytes, rows: TokenizedRows, separator: str, targets: Sequence[int]) -> tuple[int, int] | None:
     """The first and last line of the first row whose lines would each be a row if quotes were plain text.
 
-    `rows` were cut from `text`. `label` is the position of a column that every row fills with a label.
+    `rows` were cut from `text`. `targets` are the positions of columns of which every row fills at least one.
     """
     data = np.frombuffer(text[: rows.end].removesuffix(b"\n").removesuffix(b"\r") + b"\n", np.uint8)
     is_break = data == _LF
@@ -34,10 +35,10 @@ def enclosed_rows(text: bytes, rows: TokenizedRows, separator: str, label: int |
     has_whole_ends = is_whole[rows.lines] & is_whole[rows.lines + heights - 1]
     for row in np.flatnonzero(has_whole_ends & (whole >= needed)):
         first, height = int(rows.lines[row]), int(heights[row])
-        if label is not None and label < rows.cells[row]:
+        if targets and max(targets) < rows.cells[row]:
             lines = (text[starts[n] : ends[n]] for n in range(first, first + height) if is_whole[n])
-            labels = (line.split(separator.encode())[label].strip() for line in lines)
-            if sum(_LABEL.fullmatch(cell) is not None for cell in labels) < needed[row]:
+            split_lines = (line.split(separator.encode()) for line in lines)
+            if sum(any(_LABEL.fullmatch(line[at].strip()) for at in targets) for line in split_lines) < needed[row]:
                 continue
         return first, first + height - 1
     return None

@@ -127,7 +127,7 @@ class AliCcpFiles(Source):
 
 
 def _headerless(path: Path, encoding: str, separator: str, names: Sequence[str]) -> DelimitedFile:
-    return DelimitedFile(path, TextFormat(encoding, separator, label=names[0], headerless={len(names): names}))
+    return DelimitedFile(path, TextFormat(encoding, separator, targets=names[:1], headerless={len(names): names}))
 
 
 def _either(preferred: Texts, other: Texts) -> Texts:

@@ -35,7 +35,8 @@ class Decisions:
     def schema(self) -> Schema:
         schema, header = self._schema, self._roles.header
         require(bool(self._rules), f"{header.source} has no feature column left beside the label {schema.label!r}.")
-        used = {schema.label, schema.weight, schema.group, schema.time, *(rule.column for rule in self._rules.values())}
+        used = {*schema.target_columns, schema.weight, schema.group, schema.time}
+        used |= {rule.column for rule in self._rules.values()}
         left_out = tuple(name for name in header.names if name not in used)
         return replace(schema, fields=tuple(self._rules.values()), left_out=left_out)
 
@@ -102,6 +103,12 @@ class Decisions:
             error = None if rows[name].forms[OTHER] else lost_digits(chunk, name, position)
         if error:
             self.doubts.append(Doubt(name, str(error), "ignore", name))
+
+    def _decimal_mark(self, name: str) -> str:
+        """Of a column of numbers that is no feature."""
+        forms = decimals.forms_until_proof(self._data, name)
+        self._check_decimal_mark(name, forms, commas_elsewhere=False)
+        return self._options.decimal or decimals.decimal_mark(forms)
 
     def _check_decimal_mark(self, name: str, forms: np.ndarray, *, commas_elsewhere: bool) -> None:
         if not self._options.decimal:

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from effselect.errors import InputError, require
+from effselect.errors import require
 from effselect.reading.cells.chunks import Chunk, Header, Source, folded
 from effselect.reading.options import DataOptions
 from effselect.reading.presets.catalog import Preset
-from effselect.reading.schema import CALENDAR, FieldRule, Schema
+from effselect.reading.roles.targets import names_in, target_rules
+from effselect.reading.schema import CALENDAR, FieldRule, Schema, TargetRule
 
 logger = logging.getLogger(__name__)
 
@@ -24,10 +25,11 @@ ROLE_NAMES = {
 class Roles:
     """The schema as far as it is declared, with the `reasons` by column. Any other column is text in it."""
 
-    def __init__(self, header: Header, options: DataOptions, preset: Preset | None) -> None:
+    def __init__(self, sources: Sequence[Source], options: DataOptions, preset: Preset | None) -> None:
+        header = sources[0].header
         self.header, self._options, self._preset = header, options, preset
         self._claims: dict[str, str] = {}
-        label = self._label()
+        targets = target_rules(sources, options, preset)
         weight, group, time = (
             None if name is None else header.find(name, f" for --{option}")
             for option, name in (("weight", options.weight), ("group", options.group), ("time", options.time))
@@ -35,7 +37,8 @@ class Roles:
         self._separators = list_separators(options, header)
         self._vocabularies = _shared_vocabularies(options.shared, header)
         ignored = self._named(options.ignore, "ignore", self._preset_field_names())
-        self._claim("label", [label])
+        for target in targets:
+            self._claim("regression" if target.numeric else "label", [target.column])
         self._claim("weight", [weight] if weight else [])
         self._claim("numeric", self._named(options.numeric, "numeric"))
         self._claim("multi-valued", list(self._separators))
@@ -71,8 +74,7 @@ class Roles:
         rules = [self._completed(rule) for rule in rules if rule.column != time or rule.transform in CALENDAR]
         self.schema = Schema(
             fields=tuple(rules),
-            label=label,
-            positive_above=preset.positive_above if preset and folded(label) in preset.labels else None,
+            targets=targets,
             weight=weight,
             group=group,
             time=time,
@@ -83,22 +85,12 @@ class Roles:
             quoting=options.quoting,
         )
 
-    def _label(self) -> str:
-        header, name = self.header, self._options.label
-        if name is None and self._preset:
-            name = next(filter(header.match, self._preset.labels), self._preset.labels[0])
-        if name is None:
-            listed = ", ".join(map(repr, header.names[:30]))
-            raise InputError(f"Name the column to predict with --label. {header.source} has {listed}.")
-        return header.find(name, " for the label")
-
     def _preset_field_names(self) -> list[str]:
         return [rule.name for rule in self._preset.fields] if self._preset else []
 
     def _named(self, texts: Sequence[str], option: str, fields: Sequence[str] = ()) -> list[str]:
-        """Columns or a preset's fields. Commas separate names, unless a column is called just that."""
-        header = self.header
-        names = (name for text in texts for name in ([text] if header.match(text) else text.split(",")))
+        """Columns or a preset's fields."""
+        header, names = self.header, names_in(texts, self.header)
         return [
             header.match(name) or (name if name in fields else header.find(name, f" for --{option}")) for name in names
         ]
@@ -135,7 +127,7 @@ class Roles:
 
 
 _ID_OPTIONS = ("categorical", "multi-valued")
-_NO_FEATURE = ("label", "weight", "time", "ignore")
+_NO_FEATURE = ("label", "regression", "weight", "time", "ignore")
 
 
 def chunks_of(sources: Sequence[Source], name: str) -> Iterator[Chunk]:
@@ -175,9 +167,17 @@ def role_name(rule: FieldRule) -> str:
     return "multi-valued ids" if rule.multi_valued else ROLE_NAMES[rule.transform]
 
 
+def target_role(rule: TargetRule) -> str:
+    if rule.positive_from is not None:
+        return f"label, positive from {rule.positive_from:g}"
+    return "numeric target" if rule.numeric else "label"
+
+
 def log_roles(schema: Schema) -> None:
     roles: dict[str, list[str]] = defaultdict(list)
-    for role, name in (("label", schema.label), ("weight", schema.weight), ("group", schema.group)):
+    for target in schema.targets:
+        roles[target_role(target)].append(target.column)
+    for role, name in (("weight", schema.weight), ("group", schema.group)):
         roles[role] += [name] if name else []
     roles["time, not a feature"] += [schema.time] if schema.time else []
     for rule in schema.fields:

@@ -47,9 +47,12 @@ class Inference(Decisions):
             if self._schema.split != "time":
                 self._accept_time_format(time)
         if weight := self._schema.weight:
-            forms = decimals.forms_until_proof(self._data, weight)
-            self._schema = replace(self._schema, weight_decimal=options.decimal or decimals.decimal_mark(forms))
-            self._check_decimal_mark(weight, forms, commas_elsewhere=False)
+            self._schema = replace(self._schema, weight_decimal=self._decimal_mark(weight))
+        targets = (
+            replace(rule, decimal=self._decimal_mark(rule.column)) if rule.holds_numbers else rule
+            for rule in self._schema.targets
+        )
+        self._schema = replace(self._schema, targets=tuple(targets))
         if any(not source.header.match(name) for name in self._dates for source in self._sources):
             # Given validation and test rows need no time, but then it cannot be scanned as a field.
             self._choose_time(self._dates, None, lambda _: None)
@@ -73,15 +76,18 @@ class Inference(Decisions):
             bool(self._schema.time) or self._options.split != "time", "--split time needs a column. Name it in --time."
         )
 
-    def decide_features(self, scan: Scan, rows: ScannedRows, labels: np.ndarray) -> None:
-        """Give each undecided column its role, from a sample of the training rows with their labels."""
-        whole = []
+    def decide_features(self, scan: Scan, samples: Sequence[tuple[ScannedRows, np.ndarray]]) -> None:
+        """Give each undecided column its role. `samples` has some training rows of each head, with their classes.
+
+        The first sample shows how the cells are spelled.
+        """
+        rows, whole = samples[0][0], []
         for name in [name for name in self._rules if name in self.open]:
             if spelling.has_fractions(rows[name]) and spelling.are_versions(rows.distinct(name, spelling.MAX_VERSIONS)):
                 self._settle(name, "it holds versions")
             elif not self._by_spelling(name, rows[name]):
                 whole.append(name)
-        self._by_order(whole, rows, labels)
+        self._by_order(whole, samples)
         for name in self._id_columns():
             if name in self._roles.open:
                 self._check_exact(scan, name, self._first[name], rows)
@@ -104,17 +110,21 @@ class Inference(Decisions):
         for name, counts in forms.items():
             self._check_decimal_mark(name, counts, commas_elsewhere=commas)
 
-    def find_outcomes(self, relations: Mapping[str, LabelRelation], rows: ScannedRows) -> None:
+    def find_outcomes(self, relations: Mapping[str, Sequence[LabelRelation]], rows: ScannedRows) -> None:
+        """`relations` has each field's relation to every head."""
         allowed = self._roles.allowed_leaks
         judged = {name: relations[name] for name, rule in self._rules.items() if not allowed & {name, rule.column}}
         # An outcome such as a watch time would determine other outcomes, so only varied and harmless ids count.
-        ids = [name for name in self._id_columns() if relations[name].set_share > 0.5]
-        ids = [name for name in ids if not relations[name].leak.is_likely]
+        ids = [
+            name
+            for name in self._id_columns()
+            if all(relation.set_share > 0.5 and not relation.leak.is_likely for relation in relations[name])
+        ]
 
         def is_attribute(name: str) -> bool:
             return not self._rules[name].multi_valued and bool(rows.owner_of(rows[name].codes, ids))
 
-        found = outcome_doubts(judged, self._roles.header.names, is_attribute)
+        found = outcome_doubts(judged, self._schema.targets, self._roles.header.names, is_attribute)
         leaking = {doubt.column for doubt in found}
         self.doubts = [doubt for doubt in self.doubts if doubt.column not in leaking] + found
 
@@ -168,9 +178,10 @@ class Inference(Decisions):
             self._settle(name, reason)
         return name not in self.open
 
-    def _by_order(self, names: Sequence[str], rows: ScannedRows, labels: np.ndarray) -> None:
+    def _by_order(self, names: Sequence[str], samples: Sequence[tuple[ScannedRows, np.ndarray]]) -> None:
         """Columns of whole numbers become numeric where the label follows their order, and otherwise stay ids."""
-        effects = {name: order_effect(rows[name].numbers, labels) for name in names}
+        rows = samples[0][0]
+        effects = {name: order_effect((of_head[name].numbers, labels) for of_head, labels in samples) for name in names}
         # Of an item and its price, which determine each other, the one whose order matters less stays the id.
         for name in sorted(names, key=lambda name: effects[name].shared):
             shared, individual = effects[name]

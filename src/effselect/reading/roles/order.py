@@ -1,5 +1,6 @@
 """Whether the order of a column's numbers matters to the label, as a quantity's does and an id's does not."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,17 @@ class OrderEffect(NamedTuple):
     """What sets a value apart from its neighbours, which bins would lose. 0 unless it is beyond chance."""
 
 
-def order_effect(numbers: np.ndarray, labels: np.ndarray) -> OrderEffect:
-    """The values, and not the rows, are the independent observations. There must be several for each stretch."""
+def order_effect(samples: Iterable[tuple[np.ndarray, np.ndarray]]) -> OrderEffect:
+    """Added up over the heads, from each one's sample of the numbers with their classes."""
+    return OrderEffect(*np.sum([_effect(numbers, labels) for numbers, labels in samples], axis=0))
+
+
+def _effect(numbers: np.ndarray, labels: np.ndarray) -> OrderEffect:
+    """The values, and not the rows, are the independent observations, so it takes several for each stretch."""
     known = np.isfinite(numbers)
     _, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
+    if len(counts) <= 2 * STRETCHES:
+        return OrderEffect(0.0, 0.0)
     rates = np.bincount(codes, labels[known]) / counts
     individual, error = _individual_variance(rates, counts)
     most = max(individual, 0) + 2 * error

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from effselect.reading.counting.counts import LabelRelation
 from effselect.reading.counting.leaks import LEAK_AUC, Leak
 from effselect.reading.roles.doubts import Doubt
+from effselect.reading.schema import TargetRule
 
 MAX_SET_SHARE = 0.05
 """Likes, shares and purchases are rarer than this."""
@@ -16,14 +17,28 @@ _RARE = "may be an outcome too: it is seldom set, and"
 
 
 def outcome_doubts(
-    relations: Mapping[str, LabelRelation], columns: Sequence[str], is_attribute: Callable[[str], bool]
+    by_head: Mapping[str, Sequence[LabelRelation]],
+    targets: Sequence[TargetRule],
+    columns: Sequence[str],
+    is_attribute: Callable[[str], bool],
 ) -> list[Doubt]:
     """The likely leaks among some fields and, only if there is one, the other columns that look like outcomes.
 
     A rare flag that goes with clicks is a good feature in most tables, but not in one that is known to hold outcomes.
+    A field is judged by the target that it says most about.
     `columns` is the header. `is_attribute` says whether a column is determined by an id, as no outcome is.
     """
-    found = {name: _leak_text(name, relation.leak) for name, relation in relations.items() if relation.leak.is_likely}
+    relations, found, positive = {}, {}, {}
+    for name, of_field in by_head.items():
+        relation, target = max(
+            zip(of_field, targets, strict=True), key=lambda pair: (pair[0].leak.is_likely, pair[0].least_odds_ratio)
+        )
+        relations[name], subject = relation, "the label" if len(targets) == 1 else f"the label {target.column!r}"
+        positive[name] = "are positive" if len(targets) == 1 else f"are positive in {target.column!r}"
+        if target.numeric:
+            subject, positive[name] = f"the half of {target.column!r}", f"have a high {target.column!r}"
+        if relation.leak.is_likely:
+            found[name] = _leak_text(name, relation.leak, subject, target.numeric)
     if not found:
         return []
     rare = {
@@ -33,7 +48,7 @@ def outcome_doubts(
     }
     for name, relation in rare.items():
         if relation.least_odds_ratio >= MIN_ODDS_RATIO:
-            found[name] = f"{name!r} {_RARE} {relation.set_rate:.0%} of those rows are positive."
+            found[name] = f"{name!r} {_RARE} {relation.set_rate:.0%} of those rows {positive[name]}."
     if len(positions := [columns.index(name) for name in found if name in columns]) >= MIN_OUTCOMES_AROUND:
         for name in columns[min(positions) : max(positions)]:
             if name in rare:
@@ -41,10 +56,11 @@ def outcome_doubts(
     return [Doubt(name, text, "ignore", name) for name, text in found.items()]
 
 
-def _leak_text(name: str, leak: Leak) -> str:
+def _leak_text(name: str, leak: Leak, subject: str, is_numeric: bool) -> str:
+    implied = f"to be the {('lower', 'upper')[leak.implied_label]}" if is_numeric else leak.implied_label
     sign = (
-        f"the label is predicted almost perfectly by {name!r} (AUC {leak.auc:.3f}) alone"
+        f"{subject} is predicted almost perfectly by {name!r} (AUC {leak.auc:.3f}) alone"
         if leak.auc >= LEAK_AUC
-        else f"values of {name!r} imply the label {leak.implied_label}, in {leak.implied_share:.1%} of such rows"
+        else f"values of {name!r} imply {subject} {implied}, in {leak.implied_share:.1%} of such rows"
     )
     return f"Likely leak: {sign}. Name it in --ignore, or in --allow-leak if it is really known before the click."

@@ -160,7 +160,8 @@ class Scan:
         self.times = Spool(folder / "times", float)
         """If the schema has a time, every row's: NaN where it is absent or unreadable."""
         self.rows = dict.fromkeys(sources, 0)
-        self.targets, labels = TargetReader(schema), Spool(folder / "labels", np.uint8)
+        self.targets = TargetReader(schema)
+        labels = Spool(folder / "labels", np.uint8 if schema.has_one_label else float)
         with progress.task("Reading", sum(map(len, sources.values()))) as advance:
             for split, source in [(name, source) for name, of_split in sources.items() for source in of_split]:
                 is_split_by_time = split == "train" and schema.split == "time"
@@ -177,7 +178,8 @@ class Scan:
                     if schema.time:
                         self.times.append(_times(chunk, schema.time, schema.time_format, required=is_split_by_time))
                     self._add(chunk, pool, threads)
-        self.labels = labels.read()
+        self.labels = labels.read() if schema.has_one_label else labels.read().reshape(-1, len(schema.targets))
+        """As `TargetReader.labels` gives them."""
 
     @property
     def by_vocabulary(self) -> dict[str, list[ScannedField]]:

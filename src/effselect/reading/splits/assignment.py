@@ -4,14 +4,15 @@ import logging
 
 import numpy as np
 
-from effselect import ranks
 from effselect.dataset.storage import SPLITS
-from effselect.errors import InputError, require
+from effselect.errors import require
 from effselect.reading.options import DataOptions
 from effselect.reading.presets.catalog import Preset
 from effselect.reading.scanning.rank_offsets import RankOffsets
 from effselect.reading.scanning.scan import Scan
 from effselect.reading.schema import Schema
+from effselect.reading.splits.checks import require_usable_splits
+from effselect.reading.splits.classes import MISSING, classes_by_head, fullest_head, strata
 from effselect.reading.splits.copies import find_copies
 
 logger = logging.getLogger(__name__)
@@ -23,20 +24,15 @@ SHARE = 0.1
 MIN_TRAINING_SHARE = 0.45
 # A held-out split needs this part of the rows that were meant for it, or as many as put its AUC within about 0.01.
 MIN_HELD_OUT_PART, ENOUGH_HELD_OUT_ROWS = 0.25, 2000
-# Under this many effective rows, one row has most of the weight.
-MIN_EFFECTIVE_ROWS = 1.5
-# Heavy rows that are as many as either of these are a part of the data, such as downsampled negatives.
-ENOUGH_EFFECTIVE_SHARE, ENOUGH_EFFECTIVE_ROWS = 0.02, 1000
-# The mean of log-normal or Pareto weights stays near or below their 95th percentile; outliers lift it far above.
-MAX_MEAN_OVER_USUAL = 5
-_WORDS = ("training", "validation", "test")
 
 
 def assign_splits(
     scan: Scan, rank_offsets: RankOffsets, schema: Schema, options: DataOptions, preset: Preset | None
 ) -> tuple[np.ndarray, str]:
     """uint8 per row of all ranks: its position in `SPLITS`, or `COPY`. Also the kind of split that it came to."""
-    labels = rank_offsets.whole(scan.labels)
+    targets = rank_offsets.whole(scan.labels)
+    classes = classes_by_head(targets, [rule.numeric for rule in schema.targets])
+    labels = classes[fullest_head(classes)] % MISSING
     times = rank_offsets.whole(scan.times.read()) if schema.split == "time" else None
     splits = np.repeat(
         np.array([SPLITS.index(name) for name in rank_offsets.rows], np.uint8), list(rank_offsets.rows.values())
@@ -50,12 +46,17 @@ def assign_splits(
         shares = {VALID: preset.valid_share}
         if preset.halves_test:
             given = splits == TEST
-            splits[given], shares = stratified_splits(labels[given], TEST, {VALID: 0.5}, random), {}
+            splits[given], shares = (
+                stratified_splits(strata(classes.compress(given, axis=1)), TEST, {VALID: 0.5}, random),
+                {},
+            )
     if shares and kind == "time":
         assert times is not None
         times = times[data]
         if times.min() < times.max():
-            splits[data] = splits_by_time(times, labels[data], shares, str(schema.time), random)
+            splits[data] = splits_by_time(
+                times, strata(classes.compress(data, axis=1)), shares, str(schema.time), random
+            )
         else:
             require(
                 not (options.time or options.split),
@@ -65,35 +66,40 @@ def assign_splits(
             logger.warning("Column %r holds one time only, so rows are split at random.", schema.time)
             kind = "random"
     if shares and kind == "random":
-        splits[data] = stratified_splits(labels[data], TRAIN, shares, random)
-    _require_both_classes(scan, rank_offsets.local(splits), schema)
-    if scan.weights is not None:
-        _require_usable_weights(rank_offsets.whole(scan.weights.read()), labels, splits, schema)
+        splits[data] = stratified_splits(strata(classes.compress(data, axis=1)), TRAIN, shares, random)
+    weights = None if scan.weights is None else rank_offsets.whole(scan.weights.read())
+    require_usable_splits(splits, targets, weights, schema)
     return splits, kind if shares else "given"
 
 
 def stratified_splits(
-    labels: np.ndarray, rest: int, shares: dict[int, float], random: np.random.Generator
+    stratum_of_row: np.ndarray, rest: int, shares: dict[int, float], random: np.random.Generator
 ) -> np.ndarray:
-    """A split for each row, drawn within each class. `shares` is by held-out split; the other rows go to `rest`."""
-    splits, positives = np.empty(len(labels), np.uint8), np.count_nonzero(labels)
-    rarer = int(2 * positives < len(labels))
-    few = min(positives, len(labels) - positives)
-    # The rarer class gets at least a row in each split, and the other fills up to the exact share.
-    quota = np.array([max(round(share * few), few > len(shares)) for share in shares.values()])
-    totals = np.array([round(share * len(labels)) for share in shares.values()])
-    for label, rows, sizes in (
-        (rarer, few, quota),
-        (1 - rarer, len(labels) - few, np.maximum(totals - quota, quota)),
-    ):
-        drawn = np.repeat(np.array([*shares, rest], np.uint8), [*sizes, max(0, rows - sizes.sum())])[:rows]
+    """A split for each row, drawn within each stratum. `shares` is by held-out split; the other rows go to `rest`."""
+    splits, quota = np.empty(len(stratum_of_row), np.uint8), np.zeros(len(shares), int)
+    wanted = np.array([round(share * len(splits)) for share in shares.values()])
+    counts = [np.count_nonzero(stratum_of_row == stratum) for stratum in _each(stratum_of_row)]
+    *smaller, largest = np.argsort(counts, kind="stable").tolist()
+    for stratum in (*smaller, largest):
+        rows = counts[stratum]
+        # The smaller strata get at least a row in each split, and the largest fills up to the exact share.
+        if stratum == largest:
+            quota = np.maximum(wanted, quota)
+        else:
+            quota = np.array([max(round(share * rows), rows > len(shares)) for share in shares.values()])
+            wanted -= quota
+        drawn = np.repeat(np.array([*shares, rest], np.uint8), [*quota, max(0, rows - quota.sum())])[:rows]
         random.shuffle(drawn)
-        splits[labels == label] = drawn
+        splits[stratum_of_row == stratum] = drawn
     return splits
 
 
+def _each(stratum_of_row: np.ndarray) -> range:
+    return range(int(stratum_of_row.max(initial=0)) + 1)
+
+
 def splits_by_time(
-    times: np.ndarray, labels: np.ndarray, shares: dict[int, float], name: str, random: np.random.Generator
+    times: np.ndarray, stratum_of_row: np.ndarray, shares: dict[int, float], name: str, random: np.random.Generator
 ) -> np.ndarray:
     """No row is later than any of the next split's. Equal times stay together unless that starves a split."""
     if (splits := _by_whole_times(times, shares)) is not None:
@@ -103,10 +109,10 @@ def splits_by_time(
         "The splits follow each other in time, but rows of one time are divided among them at random.",
         name,
     )
-    # Each class is spread evenly over the rows of a time, so that a cut through them is stratified.
+    # Each stratum is spread evenly over the rows of a time, so that a cut through them is stratified.
     spread = np.empty(len(times))
-    for label in (0, 1):
-        rows = random.permutation(np.flatnonzero(labels == label))
+    for stratum in _each(stratum_of_row):
+        rows = random.permutation(np.flatnonzero(stratum_of_row == stratum))
         _, of_time, sizes = np.unique(times[rows], return_inverse=True, return_counts=True)
         within = np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)
         spread[rows[of_time.argsort(kind="stable")]] = (within + 0.5) / sizes.repeat(sizes)
@@ -133,46 +139,3 @@ def _by_whole_times(times: np.ndarray, shares: dict[int, float]) -> np.ndarray |
             return None
         splits[(times >= ordered[end]) & (splits == TRAIN)] = split
     return splits
-
-
-def _require_both_classes(scan: Scan, splits: np.ndarray, schema: Schema) -> None:
-    cells = 2 * splits + scan.labels
-    rows = ranks.summed(np.array([np.count_nonzero(cells == cell) for cell in range(6)])).reshape(3, 2)
-    for split, label in np.argwhere(rows == 0):
-        if not rows[:, label].any():
-            raise InputError(
-                f"The label {schema.label!r} has one class only: it is {1 - label} in all {rows.sum():,} rows. "
-                "Name the right column in --label, or add rows of the other class."
-            )
-        raise InputError(
-            f"The label {schema.label!r} has one class only in the {_WORDS[split]} split: none of its "
-            f"{rows[split].sum():,} rows is {label}. Add such rows"
-            f"{', or give --split random' if schema.split == 'time' else ''}."
-        )
-
-
-def _require_usable_weights(weights: np.ndarray, labels: np.ndarray, splits: np.ndarray, schema: Schema) -> None:
-    for split, word in enumerate(_WORDS):
-        counted = (splits == split) & (weights > 0)
-        for label in (0, 1):
-            require(
-                bool((labels[counted] == label).any()),
-                f"In the {word} split, every row with the label {label} has the weight 0. "
-                f"Correct column {schema.weight!r}.",
-            )
-        heavy = weights[counted].astype(float)
-        effective = heavy.sum() ** 2 / (heavy @ heavy)  # Kish's effective sample size
-        if _is_dominated(heavy, effective):
-            raise InputError(
-                f"The weights in column {schema.weight!r} leave an effective number of rows of {effective:,.1f} "
-                f"among the {len(heavy):,} of the {word} split: the largest is {heavy.max():g}, and the median "
-                f"{np.median(heavy):g}. Correct or cap the largest weights, or drop --weight."
-            )
-
-
-def _is_dominated(weights: np.ndarray, effective: float) -> bool:
-    """Whether a few rows outweigh all others. A heavy tail alone, as of prices, does not do that."""
-    if effective < MIN_EFFECTIVE_ROWS:
-        return len(weights) > 10  # among fewer, ordinary weights can do that
-    is_few = effective < min(ENOUGH_EFFECTIVE_SHARE * len(weights), ENOUGH_EFFECTIVE_ROWS)
-    return bool(is_few and weights.mean() > MAX_MEAN_OVER_USUAL * np.quantile(weights, 0.95))
