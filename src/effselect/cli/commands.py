@@ -156,7 +156,7 @@ def cache(
 ) -> None:
     """Show where encoded rows are kept, and how much they take."""
     from effselect.reading.cache import cache_bytes, cache_folder, cache_limit, clear_cache
-    from effselect.runs.summary import size_text
+    from effselect.runs.wording import size_text
 
     if clear:
         print(f"Removed {size_text(clear_cache())}.")

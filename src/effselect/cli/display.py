@@ -13,7 +13,8 @@ from effselect import progress, ranks
 from effselect.runs.record_types import (
     InteractionsRecord,
 )
-from effselect.runs.summary import STAGES, caveats, size_text
+from effselect.runs.summary import STAGES, caveats
+from effselect.runs.wording import for_head, measure_text, size_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from effselect.runs.run import Comparison, Run
 
 LISTED_INTERACTIONS = 3
+SHOWN_MEASURES = {"auc": "AUC", "logloss": "logloss", "group_auc": "AUC per group", "mse": "MSE", "rmse": "RMSE"}
 
 
 def printable(text: str) -> str:
@@ -89,10 +91,13 @@ def print_run(run: "Run") -> None:
     for name, before in vars(record.bytes["full"]).items():
         if before is not None:
             table.add_row(name.capitalize(), size_text(before), size_text(getattr(record.bytes["selected"], name)))
-    for name, title in (("auc", "Test AUC"), ("logloss", "Test logloss"), ("group_auc", "Test AUC per group")):
-        figures = {model: getattr(quality.test, name) for model, quality in record.metrics.items()}
-        if isinstance(figures.get("selected"), float):
-            table.add_row(title, f"{figures['full']:.4f}" if "full" in figures else "-", f"{figures['selected']:.4f}")
+    for head in record.head_names:
+        for name, title in SHOWN_MEASURES.items():
+            figures = {model: getattr(each.test.heads[head], name, None) for model, each in record.metrics.items()}
+            if isinstance(figures.get("selected"), float):
+                cells = (figures.get(model) for model in ("full", "selected"))
+                texts = ("-" if cell is None else measure_text(cell, record.is_label(head)) for cell in cells)
+                table.add_row(printable(f"Test {title}{for_head(head)}"), *texts)
     _print_result(run, table)
 
 

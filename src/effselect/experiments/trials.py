@@ -17,6 +17,7 @@ from effselect.experiments.differences import compared_pairs, paired_difference
 from effselect.experiments.grid import FULL, Cell, variant
 from effselect.files import replacing
 from effselect.jobs import run_metrics
+from effselect.jobs.head_metrics import quality
 from effselect.jobs.settings import Settings
 from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.read import read
@@ -112,7 +113,7 @@ class Trials:
                 learner, seconds = trainer.checkpoints.timed(lambda: fit(name))
             with self.workspace.stage("evaluate"):
                 predictions = learner.predict(test)
-                figures = to_json(run_metrics.quality(predictions.only, test.groups))
+                figures = to_json(quality(predictions, test.groups))
             with replacing(self.folder / f"{key}.npy") as draft, draft.open("wb") as file:
                 np.save(file, predictions.outputs)
             values = candidate_values(self.dataset).with_columns(kept=row_map.kept[row_map.source.value_mask()])

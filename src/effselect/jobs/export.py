@@ -95,7 +95,13 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         table = Int8Table.of(model)
         exact, rounded = (evaluate(each, rows, device).only for each in (model, table.in_copy_of(model)))
         bytes_after = table.codes.nbytes + table.scales.nbytes
-        return table, Int8Figures(len(rows), rounded.auc(), auc_drop(exact, rounded), model.table.nbytes, bytes_after)
+        return table, Int8Figures(
+            rows=len(rows),
+            auc=rounded.auc(),
+            auc_drop=auc_drop(exact, rounded),
+            bytes_before=model.table.nbytes,
+            bytes_after=bytes_after,
+        )
 
     def write(self, outcome: tuple[Int8Table, Int8Figures] | None, folder: Path) -> ExportRecord:
         run, (table, int8) = self.source, outcome or (None, None)

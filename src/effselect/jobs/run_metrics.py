@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Layout, RowMap
-from effselect.dataset.metrics import Estimate, Outcomes, auc_drop
+from effselect.dataset import Dataset, Layout, RowMap, Task
+from effselect.dataset.metrics import Estimate, Predictions, quality_drop
 from effselect.dataset.row_map import BYTES_PER_ROW_NUMBER, BYTES_PER_WEIGHT
+from effselect.jobs.head_metrics import quality
 from effselect.learners.built_in import BuiltInLearner
 from effselect.models.click_model import ClickModel
 from effselect.runs.coverage import Coverage
@@ -17,44 +18,30 @@ from effselect.runs.figures import (
     Bytes,
     FieldUsage,
     ModelQuality,
-    Quality,
     ServingFigures,
     TrainingFigures,
 )
-from effselect.runs.json_form import Absent
 
 T = TypeVar("T")
 
 
-def quality(outcomes: Outcomes, groups: np.ndarray | None) -> Quality:
-    return Quality(
-        auc=outcomes.auc(),
-        auc_error=outcomes.auc_error(),
-        logloss=outcomes.loss(),
-        calibration=outcomes.calibration(),
-        calibration_curve=outcomes.calibration_curve(),
-        group_auc=Absent.KEY if groups is None else outcomes.group_auc(groups),
-    )
-
-
-def of_lone_label(dataset: Dataset, figures: list[T] | None) -> T | None:
+def of_lone_label(task: Task, figures: list[T] | None) -> T | None:
     """Of each head's figures, the only one, where the task is one label."""
-    return figures[0] if figures and dataset.task.is_one_label else None
+    return figures[0] if figures and task.is_one_label else None
 
 
-def by_head(dataset: Dataset, figures: list[T] | None) -> dict[str, T] | None:
+def by_head(task: Task, figures: list[T] | None) -> dict[str, T] | None:
     """Each head's figures under its name, where the task is anything else."""
-    task = dataset.task
     return dict(zip(task.names, figures, strict=True)) if figures and not task.is_one_label else None
 
 
 class HeldOut(NamedTuple):
-    valid: Outcomes
-    test: Outcomes
+    valid: Predictions
+    test: Predictions
 
 
 def held_out(learner: BuiltInLearner, dataset: Dataset) -> HeldOut:
-    return HeldOut(learner.predict(dataset.valid).only, learner.predict(dataset.test).only)
+    return HeldOut(learner.predict(dataset.valid), learner.predict(dataset.test))
 
 
 @dataclass(frozen=True)
@@ -64,6 +51,7 @@ class Evaluation:
     metrics: dict[str, ModelQuality]
     training: TrainingFigures
     test_auc_drop: Estimate | None
+    test_drops: dict[str, Estimate] | None
 
 
 def evaluated(selected: BuiltInLearner, full: BuiltInLearner | None, dataset: Dataset) -> Evaluation:
@@ -74,7 +62,8 @@ def evaluated(selected: BuiltInLearner, full: BuiltInLearner | None, dataset: Da
 def evaluation_of(selected: BuiltInLearner, dataset: Dataset, outcomes: dict[str, HeldOut]) -> Evaluation:
     """`outcomes` are by model: those of `selected`, then those of any model that it is measured against."""
     device, history = selected.trainer.device, selected.history
-    tests = [test for _, test in outcomes.values()]
+    tests = [test.heads for _, test in outcomes.values()]
+    drops = list(map(quality_drop, tests[1], tests[0])) if len(tests) > 1 else None
     return Evaluation(
         {
             name: ModelQuality(quality(valid, dataset.valid.groups), quality(test, dataset.test.groups))
@@ -83,7 +72,8 @@ def evaluation_of(selected: BuiltInLearner, dataset: Dataset, outcomes: dict[str
         TrainingFigures(
             str(device.place), device.precision, history.rows_per_second, history.best.epoch, history.checks
         ),
-        auc_drop(tests[1], tests[0]) if len(tests) > 1 else None,
+        of_lone_label(dataset.task, drops),
+        by_head(dataset.task, drops),
     )
 
 

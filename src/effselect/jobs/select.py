@@ -105,8 +105,8 @@ class _SelectJob(TableJob):
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), row_map)
         record = SelectRecord(
             **vars(self.table_record(row_map, scores, model, evaluation, choice.gate)),
-            estimated_auc_drop=run_metrics.of_lone_label(dataset, estimates),
-            estimated_drops=run_metrics.by_head(dataset, estimates),
+            estimated_auc_drop=run_metrics.of_lone_label(dataset.task, estimates),
+            estimated_drops=run_metrics.by_head(dataset.task, estimates),
             history=state.history if state else None,
             deliveries=state.learned.deliveries if state else None,
         )

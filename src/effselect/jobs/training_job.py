@@ -8,6 +8,7 @@ from typing import Any
 from effselect.dataset import Dataset
 from effselect.errors import require
 from effselect.jobs.config import write_config
+from effselect.jobs.head_metrics import positives, target_rows
 from effselect.jobs.job import Job, Outcome
 from effselect.jobs.options import ARGUMENTS
 from effselect.jobs.settings import Settings
@@ -56,10 +57,12 @@ class TrainingJob(Job[Outcome]):
     def training_record(self) -> TrainingRecord:
         """Its `seconds` are the workspace's own, so stages that end later still enter them."""
         splits = {"train": self.dataset.train, "valid": self.dataset.valid, "test": self.dataset.test}
+        is_one_label = self.dataset.task.is_one_label
         return TrainingRecord(
             **vars(self.base_record()),
             rows={name: len(split) for name, split in splits.items()},
-            positives={name: int(split.labels.sum()) for name, split in splits.items()},
+            positives={name: positives(split) for name, split in splits.items()},
+            target_rows=None if is_one_label else {name: target_rows(split) for name, split in splits.items()},
             seconds=self.workspace.seconds,
         )
 

@@ -15,6 +15,7 @@ from effselect.refresh.ledger import day_ledger
 from effselect.refresh.new_rows import Delivery
 from effselect.runs.figures import (
     Quality,
+    SplitQuality,
 )
 from effselect.runs.record import EVIDENCE, LEARNED, SCHEMA, JsonObject
 from effselect.runs.values import candidate_values
@@ -31,12 +32,13 @@ class RefreshState:
         return {EVIDENCE: self.ledger, LEARNED: self.learned.keys}
 
 
-def first_state(learner: BuiltInLearner, dataset: Dataset, valid: Quality, given: Collection[str]) -> RefreshState:
+def first_state(learner: BuiltInLearner, dataset: Dataset, valid: SplitQuality, given: Collection[str]) -> RefreshState:
     """That of a run without `--previous`.
 
     `valid` is the model's quality on the validation rows, and `given` names the splits that were not cut from DATA.
     """
     assert dataset.folder is not None
+    assert isinstance(valid, Quality)
     values, delivery = candidate_values(dataset), Delivery.of(dataset, given)
     (terms,) = loss_terms(learner, dataset.train, learner.oov_baseline())
     ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, learner.row_map.kept))

@@ -96,6 +96,7 @@ def history_of(run: Run, ledger: pl.DataFrame) -> list[Day]:
     if isinstance(record, SelectRecord) and record.history:
         return from_json(list[Day], record.history)
     rows, valid = record.rows["train"], record.metrics["selected"].valid
+    assert isinstance(valid, Quality), "a run without a history has one label"
     rate = record.positives["train"] / rows
     if run.schema.weight:
         rate = float(np.mean([observed for _, observed in valid.calibration_curve]))

@@ -7,10 +7,18 @@ from effselect.dataset.metrics import Estimate
 from effselect.runs.json_form import Absent
 from effselect.training.history import Check
 
+LONE_LABEL = ""
+"""Stands for the head's name where the task is one label, whose figures are stored without it."""
+
+
+def by_name(of_lone_label: Estimate | None, by_head: dict[str, Estimate] | None) -> dict[str, Estimate]:
+    """Whichever of the two is stored."""
+    return {LONE_LABEL: of_lone_label} if of_lone_label else by_head or {}
+
 
 @dataclass(frozen=True)
 class Quality:
-    """One model on one split."""
+    """One model on one split, for a label."""
 
     auc: float
     auc_error: float
@@ -20,11 +28,41 @@ class Quality:
     group_auc: float | Absent | None = Absent.KEY
     """Absent without `--group`, and None where no group holds both classes."""
 
+    @property
+    def heads(self) -> "dict[str, Quality | NumericQuality]":
+        return {LONE_LABEL: self}
+
+
+@dataclass(frozen=True)
+class NumericQuality:
+    """The same for a number, in the user's units."""
+
+    mse: float
+    mse_error: float
+    rmse: float
+    mae: float
+    bias: float
+    """The mean prediction less the mean target."""
+    r2: float | None
+    """The share of the targets' variance that is explained. None where they are all alike."""
+    calibration_curve: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class HeadQualities:
+    """One model on one split, where the task is anything but one label."""
+
+    heads: dict[str, Quality | NumericQuality]
+
+
+SplitQuality = Quality | HeadQualities
+"""Either has `heads`."""
+
 
 @dataclass(frozen=True)
 class ModelQuality:
-    valid: Quality
-    test: Quality
+    valid: SplitQuality
+    test: SplitQuality
 
 
 @dataclass(frozen=True)
@@ -128,10 +166,14 @@ class Study:
     """Each is a method, a backbone and a budget."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Int8Figures:
     rows: int
-    auc: float
-    auc_drop: Estimate
+    auc: float | None = None
+    auc_drop: Estimate | None = None
+    """These two are for one label."""
+    heads: dict[str, Quality | NumericQuality] | None = None
+    drops: dict[str, Estimate] | None = None
+    """These two are for any other task: each head's quality in int8, and its `quality_drop`."""
     bytes_before: int
     bytes_after: int

@@ -1,7 +1,7 @@
 """Dataclasses to and from what JSON can hold."""
 
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import cache
 from types import UnionType
@@ -40,8 +40,8 @@ def _built(kind: Any, stored: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if stored is None:
         return None
-    if origin in (Union, UnionType):  # the other members are None and Absent
-        return _built(arguments[0], stored)
+    if origin in (Union, UnionType):
+        return _built(next((member for member in arguments if _fits(member, stored)), arguments[0]), stored)
     if origin is dict:
         return {key: _built(arguments[1], entry) for key, entry in stored.items()}
     if origin in (list, tuple, Sequence):  # a tuple's entries are all of one type
@@ -49,3 +49,11 @@ def _built(kind: Any, stored: Any) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         return kind(**{name: _built(hint, stored[name]) for name, hint in _hints(kind).items() if name in stored})
     return stored
+
+
+def _fits(kind: Any, stored: Any) -> bool:
+    """Whether it is a dataclass whose every field without a default is stored."""
+    return is_dataclass(kind) and all(
+        field.name in stored or field.default is not MISSING or field.default_factory is not MISSING
+        for field in fields(kind)
+    )

@@ -5,6 +5,7 @@ A field's name is its key. A field that stored runs may lack has a default, so t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from effselect.dataset import Layout
 from effselect.dataset.metrics import Estimate
@@ -28,10 +29,25 @@ class RunRecord:
 @dataclass(frozen=True, kw_only=True)
 class TrainingRecord(RunRecord):
     rows: dict[str, int]
-    positives: dict[str, int]
-    """Both are by split."""
+    positives: dict[str, Any]
+    """Both are by split. Unless the task is one label, a split's positives are by label."""
+    target_rows: dict[str, dict[str, int]] | None = None
+    """Unless the task is one label: by split and head, the rows whose target is not missing."""
     seconds: dict[str, float]
     """By stage."""
+
+    def class_sizes(self, split: str) -> dict[str, tuple[int, int]]:
+        """Each label's positives and negatives."""
+        if self.target_rows is None:
+            return {figures.LONE_LABEL: (self.positives[split], self.rows[split] - self.positives[split])}
+        return {name: (count, self.target_rows[split][name] - count) for name, count in self.positives[split].items()}
+
+    def is_label(self, head: str) -> bool:
+        return head in self.class_sizes("train")
+
+    @property
+    def head_names(self) -> list[str]:
+        return list(self.target_rows["train"]) if self.target_rows else [figures.LONE_LABEL]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +60,8 @@ class TableRecord(TrainingRecord):
     gate: GateFigures | None
     training: figures.TrainingFigures | None = None
     test_auc_drop: Estimate | None = None
+    test_drops: dict[str, Estimate] | None = None
+    """Against the other model: the first for one label, and otherwise the second, with each head's `quality_drop`."""
     fields: list[figures.FieldUsage]
     layout: Layout
     ranks: int = 1
@@ -52,6 +70,9 @@ class TableRecord(TrainingRecord):
     data_digest: str | None = None
     valid_files: list[str] | Absent | None = Absent.KEY
     """None without `--valid`, and empty where that was a table in memory."""
+
+    def drops_on_test(self) -> dict[str, Estimate]:
+        return figures.by_name(self.test_auc_drop, self.test_drops)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +83,9 @@ class SelectRecord(TableRecord):
     history: list[JsonObject] | None = None
     deliveries: list[JsonObject] | None = None
     """These two are for the next refresh, which alone reads them."""
+
+    def estimates(self) -> dict[str, Estimate]:
+        return figures.by_name(self.estimated_auc_drop, self.estimated_drops)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from effselect.runs.figures import Quality, by_name
 from effselect.runs.record_types import (
     CompareRecord,
     ExportRecord,
@@ -15,6 +16,7 @@ from effselect.runs.record_types import (
     TableRecord,
     TrainingRecord,
 )
+from effselect.runs.wording import drop_text, for_head, joined, measure_name, quality_text, share_text
 
 R = TypeVar("R", bound=RunRecord)
 
@@ -38,17 +40,6 @@ STAGES = {
 }
 
 
-def size_text(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size:.0f} B"
-
-
-def share_text(share: float) -> str:
-    return f"{100 * share:.3g}%"
-
-
 def left_out_text(left_out: dict[str, int]) -> str:
     reasons = {"learned": "were learned already", "old": "are far older than those that were learned already"}
     return ", and ".join(f"{rows:,} rows {reasons[name]}" for name, rows in left_out.items() if rows) + "."
@@ -67,31 +58,41 @@ def _selection_sentence(record: SelectRecord) -> str:
         kept += f" and {values.hashed:,} hashed rows"
     if "selected" not in metrics:
         return f"{kept}; no model was trained.{_estimate_sentence(record)}"
-    auc = metrics["selected"].test.auc
     if isinstance(record, RefreshRecord) and not record.gate.passed:
         return (
-            f"{kept} and the previous model, with a test AUC of {auc:.4f}: the held-out rows do not show that a "
+            f"{kept} and the previous model, with {_test_quality(record)}: the held-out rows do not show that a "
             "refreshed one is no worse. Today's evidence is stored for the next refresh."
         )
     if isinstance(record, RefreshRecord):
-        changes = record.changes
-        return (
-            f"{kept}, as {changes.entered:,} entered and {changes.left:,} left; the test AUC is {auc:.4f} "
-            f"against the previous model's {metrics['previous'].test.auc:.4f}."
-        )
+        changes = f"{record.changes.entered:,} entered and {record.changes.left:,} left"
+        return f"{kept}, as {changes}; {_test_quality(record, 'previous', 'the test {} is')}."
     if "full" not in metrics:
-        return f"{kept}, with a test AUC of {auc:.4f}; no full model was trained.{_estimate_sentence(record)}"
+        return f"{kept}, with {_test_quality(record)}; no full model was trained.{_estimate_sentence(record)}"
     if values.kept == values.candidates:
         reason = "" if record.settings["keep"] else ", since no smaller table passed the gate"
-        return f"{kept}{reason}; the test AUC is {auc:.4f}."
-    return f"{kept}, with a test AUC of {auc:.4f} against the full model's {metrics['full'].test.auc:.4f}."
+        return f"{kept}{reason}; {_test_quality(record, None, 'the test {} is')}."
+    return f"{kept}, with {_test_quality(record, 'full')}."
+
+
+def _test_quality(record: TableRecord, other: str | None = None, opening: str = "a test {} of") -> str:
+    """A clause for each head, against the model named `other`."""
+    clauses: list[str] = []
+    for name, quality in record.metrics["selected"].test.heads.items():
+        clause = f"{opening.format(measure_name(record.is_label(name)))} {quality_text(quality)}{for_head(name)}"
+        if other:
+            whose = "" if clauses else f"the {other} model's "
+            clause += f" against {whose}{quality_text(record.metrics[other].test.heads[name])}"
+        clauses.append(clause)
+    return joined(clauses)
 
 
 def _estimate_sentence(record: SelectRecord) -> str:
-    if not (drop := record.estimated_auc_drop):
-        return ""
-    cost = f"{max(drop.value, 0):.4f} AUC (standard error {drop.error:.4f})"
-    return f" By a quick estimate, the dropped values cost {cost}."
+    costs = []
+    for name, drop in record.estimates().items():
+        is_label = record.is_label(name)
+        cost, error = drop_text(max(drop.value, 0), is_label), drop_text(drop.error, is_label)
+        costs.append(f"{cost} {'AUC' if is_label else 'more MSE'}{for_head(name)} (standard error {error})")
+    return f" By a quick estimate, the dropped values cost {joined(costs)}." if costs else ""
 
 
 def _interactions_sentence(record: InteractionsRecord) -> str:
@@ -146,9 +147,15 @@ def _export_sentence(record: ExportRecord) -> str:
         table = ", on the int8 table," if record.int8 else ""
         sentence += f" onnxruntime agrees with PyTorch{table} to {record.onnx['largest_difference']:.1e}."
     if int8 := record.int8:
+        changes: list[str] = []
+        for name, drop in by_name(int8.auc_drop, int8.drops).items():
+            is_label = not int8.heads or isinstance(int8.heads[name], Quality)
+            change = f"{-drop.value:+.5f}" if is_label else f"{drop.value:+.3%}"
+            rows = "" if changes else f" on {int8.rows:,} rows"
+            changes.append(f"{measure_name(is_label)}{for_head(name)}{rows} changes by {change}")
         sentence += (
-            f" In int8 the table takes {int8.bytes_after:,} bytes instead of {int8.bytes_before:,}, and AUC on "
-            f"{int8.rows:,} rows changes by {-int8.auc_drop.value:+.5f}."
+            f" In int8 the table takes {int8.bytes_after:,} bytes instead of {int8.bytes_before:,}, "
+            f"and {joined(changes)}."
         )
     return sentence
 
@@ -174,10 +181,13 @@ def caveats(record: TrainingRecord) -> list[str]:
             f"most {gate.max_auc_drop:g} AUC and {gate.max_logloss_rise:.2g} logloss is "
             f"{min(gate.confidence, 0.99):.0%}."
         )
-    rarer = min(record.positives["test"], record.rows["test"] - record.positives["test"])
-    if rarer < FEW_POSITIVES:
-        kind = "positives" if rarer == record.positives["test"] else "negatives"
-        notes.append(f"The test rows hold only {rarer} {kind}: too few to tell methods apart.")
+    for name, sizes in record.class_sizes("test").items():
+        if min(sizes) < FEW_POSITIVES:
+            kind = "positives" if sizes[0] <= sizes[1] else "negatives"
+            notes.append(f"The test rows hold only {min(sizes)} {kind}{for_head(name)}: too few to tell methods apart.")
+    for name, rows in (record.target_rows or {}).get("test", {}).items():
+        if not record.is_label(name) and rows < FEW_POSITIVES:
+            notes.append(f"Only {rows} test rows have a number for {name}: too few to tell methods apart.")
     if isinstance(record, RefreshRecord):
         notes += _refresh_caveats(record)
     if isinstance(record, InteractionsRecord) and record.may_overlap:

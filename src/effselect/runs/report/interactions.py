@@ -4,11 +4,12 @@ from pathlib import Path
 
 import polars as pl
 
+from effselect.runs.figures import LONE_LABEL
 from effselect.runs.record import JsonObject
 from effselect.runs.record_types import (
     InteractionsRecord,
 )
-from effselect.runs.report.page import Chart, axis, calibration_chart, chart, colour, render, series
+from effselect.runs.report.page import Chart, axis, calibration_chart, calibration_curves, chart, colour, render, series
 
 LISTED_BEYOND_KEPT = 10
 MAX_LISTED = 200
@@ -16,7 +17,7 @@ MAPPED_FIELDS = 50
 
 
 def write_interactions_report(path: Path, record: InteractionsRecord, ranked: pl.DataFrame) -> None:
-    curves = {name: splits.test.calibration_curve for name, splits in record.metrics.items()}
+    curves = calibration_curves(record, LONE_LABEL)
     charts = {"curves": _learning_chart(record), "calibration": calibration_chart(curves)}
     pairs = ranked.filter(order=2)
     if pairs["triples_rank"].is_not_null().all():

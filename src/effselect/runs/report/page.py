@@ -12,9 +12,11 @@ from plotly.offline import get_plotlyjs
 
 from effselect.runs.record import JsonObject
 from effselect.runs.record_types import (
+    TableRecord,
     TrainingRecord,
 )
-from effselect.runs.summary import STAGES, caveats, share_text, size_text
+from effselect.runs.summary import STAGES, caveats
+from effselect.runs.wording import share_text, size_text
 
 Chart = dict[str, Any]
 
@@ -79,6 +81,11 @@ def size_chart(traces: Sequence[Chart], measure: str) -> Chart:
         "tickformat": "~s",
     }
     return chart(traces, size_axis, {"title": {"text": measure}, "tickformat": ".3f"})
+
+
+def calibration_curves(record: TableRecord, head: str) -> dict[str, list[tuple[float, float]]]:
+    """By model."""
+    return {name: splits.test.heads[head].calibration_curve for name, splits in record.metrics.items()}
 
 
 def calibration_chart(curves: Mapping[str, Sequence[Sequence[float]]]) -> Chart:

@@ -17,6 +17,7 @@ from effselect.runs.report.page import (
     INTERVAL_ERRORS,
     Chart,
     calibration_chart,
+    calibration_curves,
     level,
     render,
     series,
@@ -29,12 +30,10 @@ LISTED_VALUES = 25
 def write_selection_report(path: Path, record: TableRecord, scores: pl.DataFrame | None) -> None:
     """The page names values only where `scores` is given."""
     charts = {}
-    if metrics := record.metrics:
-        curves = {name: splits.test.calibration_curve for name, splits in metrics.items()}
-        charts = {
-            "size": _gate_chart(record, record.gate) if record.gate else _test_chart(record),
-            "calibration": calibration_chart(curves),
-        }
+    if record.metrics:
+        charts["calibration"] = calibration_chart(calibration_curves(record, record.head_names[0]))
+    if record.gate:
+        charts["size"] = _gate_chart(record, record.gate)
     values = None
     if scores is not None:
         values = {
@@ -68,9 +67,3 @@ def _gate_chart(record: TableRecord, gate: GateFigures) -> Chart:
         level("limit", ((smallest, limit), (candidates, limit)), "dash"),
     ]
     return size_chart(traces, f"AUC minus the {reference}'s")
-
-
-def _test_chart(record: TableRecord) -> Chart:
-    test, rows = record.metrics["selected"].test, record.values.kept + record.values.hashed
-    point = (max(rows, 1), test.auc, INTERVAL_ERRORS * test.auc_error)
-    return size_chart([series("selected", COLOURS[0], [point], "markers")], "Test AUC")
