@@ -16,6 +16,7 @@ from effselect.training.trainer import Trainer
 
 CPU = Device.choose("cpu", "fp32")
 QUICK = {"label": "click", "hidden": [16], "epochs": 3}
+TARGETS = QUICK | {"label": "click,bought", "regression": "seconds", "ignore": "liked"}
 GENERATOR = ClickGenerator(
     (
         GeneratedField("item", 300, effect=1.0),
@@ -28,6 +29,18 @@ GENERATOR = ClickGenerator(
 
 def clicks(rows=4000):
     return GENERATOR.frame(rows)
+
+
+def outcomes(rows=4000):
+    """Clicks with `bought`, which is known only after a click, `liked`, and `seconds`, far from 0 and 1."""
+    frame, random = clicks(rows), np.random.default_rng(0)
+    item, site = (frame[name].rank("dense").to_numpy() for name in ("item", "site"))
+    by_item, by_site = random.normal(size=item.max() + 1)[item], random.normal(size=site.max() + 1)[site]
+    return frame.with_columns(
+        bought=pl.when(pl.col("click") == 1).then(pl.Series(random.logistic(size=rows) < 2 * by_site).cast(pl.Int8)),
+        liked=(random.logistic(size=rows) < by_item - 1).astype(np.int8),
+        seconds=5000 + 300 * by_site + 100 * random.normal(size=rows),
+    )
 
 
 def with_history(frame):

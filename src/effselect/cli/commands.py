@@ -116,7 +116,7 @@ def interactions(options: Given) -> None:
 @app.command(cls=Command)
 @with_flags("run", "data", "out")
 def predict(options: Given) -> None:
-    """Write the probability of a click for each row."""
+    """Write each row's probability of a click, or a column for each of the run's targets."""
     _write_rows("predict", options)
 
 
@@ -135,7 +135,7 @@ def export(options: Given) -> None:
 
     with display.live():
         result = effselect.export(**options)
-    print(f"{result.typed_record.summary}\nFolder: {display.printable(str(result.path))}")
+    print(display.printable(f"{result.typed_record.summary}\nFolder: {result.path}"))
 
 
 @app.command(cls=Command)

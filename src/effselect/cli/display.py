@@ -14,7 +14,7 @@ from effselect.runs.record_types import (
     InteractionsRecord,
 )
 from effselect.runs.summary import STAGES, caveats
-from effselect.runs.wording import for_head, measure_text, size_text
+from effselect.runs.wording import for_head, measure_name, measure_text, size_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -122,14 +122,18 @@ def print_interactions(run: "Run") -> None:
 
 def print_comparison(comparison: "Comparison") -> None:
     record = comparison.typed_record
-    gaps = record.against_full()
-    table = _table("Method", "Model", "Keep", "Rows", "AUC", "Against full")
-    for mean in record.means:
-        cell, against_full = (mean.method, mean.model, mean.keep), ""
-        if gap := gaps.get(cell):
-            against_full = f"{gap.auc:+.4f} +/- {gap.auc_margin:.4f}"
-        table.add_row(*cell, f"{mean.values:,.0f}", f"{mean.auc:.4f}", against_full)
-    _print_result(comparison, table)
+    tables = []
+    for head in record.head_names:
+        gaps, is_label = record.against_full(head), record.is_label(head)
+        table = _table("Method", "Model", "Keep", "Rows", measure_name(is_label) + for_head(head), "Against full")
+        for mean in record.means:
+            cell, against_full = (mean.method, mean.model, mean.keep), ""
+            if gap := gaps.get(cell):
+                value, margin = gap.measure
+                against_full = f"{measure_text(value, is_label, '+')} +/- {measure_text(margin, is_label)}"
+            table.add_row(*cell, f"{mean.values:,.0f}", measure_text(mean.measure(head), is_label), against_full)
+        tables.append(table)
+    _print_result(comparison, *tables)
 
 
 def print_diff(changes: "pl.DataFrame", limit: int) -> None:
@@ -150,7 +154,7 @@ def print_diff(changes: "pl.DataFrame", limit: int) -> None:
 def _table(first: str, *others: str) -> Table:
     table = Table(first, box=None, pad_edge=False)
     for heading in others:
-        table.add_column(heading, justify="right")
+        table.add_column(printable(heading), justify="right")
     return table
 
 
@@ -158,7 +162,7 @@ def _print_result(result: "Run | Comparison", *tables: Table) -> None:
     record, console = result.typed_record, _console()
     stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record.seconds.items())
     console.print()
-    console.print(record.summary, style="bold")
+    console.print(printable(record.summary), style="bold")
     for table in tables:
         console.print(table)
     for line in (

@@ -10,7 +10,7 @@ import polars as pl
 from effselect import progress
 from effselect.errors import require
 from effselect.experiments.differences import mean_differences, means
-from effselect.experiments.grid import Cell, Grid, variant
+from effselect.experiments.grid import FULL, Cell, Grid, variant
 from effselect.experiments.trials import Trials
 from effselect.jobs.options import CompareArguments
 from effselect.jobs.signatures import takes
@@ -26,23 +26,14 @@ from effselect.runs.report.comparison import write_comparison_report
 from effselect.runs.report.study import write_study_report
 from effselect.runs.run import Comparison
 from effselect.runs.summary import summarised
-from effselect.scoring.methods import METHODS, require_used, scoring_method
+from effselect.scoring.methods import METHODS, require_able, require_used, scoring_method
 from effselect.selection.budget import Budget
 
 COLUMNS = (
-    "method",
-    "model",
-    "keep",
-    "seed",
-    "auc",
-    "logloss",
-    "values",
-    "parameters",
-    "seconds",
-    "calibration",
-    "scoring_seconds",
-    "valid_auc",
+    *("method", "model", "keep", "seed", "auc", "logloss", "mse", "rmse", "values", "parameters", "seconds"),
+    *("calibration", "mae", "scoring_seconds", "valid_auc", "valid_mse", "group_auc"),
 )
+"""Those of `results.csv`, as far as the task has them."""
 
 
 @takes(CompareArguments)
@@ -75,6 +66,8 @@ class CompareJob(TrainingJob[Compared]):
         """A cell that the data rules out is refused now, and not hours into the work."""
         super().check()
         for cell, method in zip(self.cells, self.methods, strict=True):
+            if method != FULL:
+                require_able(method, self.dataset.task)
             if method in METHODS:
                 scoring_method(method, len(self.dataset.layout.fields))
             Budget.parse(cell.keep).rows(self.dataset.layout, replace(self.settings.model, model=cell.model).columns)
@@ -106,11 +99,19 @@ class CompareJob(TrainingJob[Compared]):
 
     def write(self, outcome: Compared, folder: Path) -> CompareRecord:
         record, results = summarised(outcome[0]), outcome[1]
-        columns = [*COLUMNS, *(["group_auc"] if any("group_auc" in result for result in results) else [])]
-        pl.DataFrame({name: [result[name] for result in results] for name in columns}).write_csv(folder / RESULTS)
+        pl.DataFrame([*map(_csv_row, results)], infer_schema_length=None).write_csv(folder / RESULTS)
         if isinstance(record, StudyRecord):
             write_study_report(folder / REPORT, record)
         else:
             write_comparison_report(folder / REPORT, record, results)
         self.write_config(folder)
         return record
+
+
+def _csv_row(result: JsonObject) -> JsonObject:
+    """A head's figure has the column `MEASURE.HEAD`, unless the task is one label."""
+    row: JsonObject = {}
+    for column in COLUMNS:
+        row |= {column: result[column]} if column in result else {}
+        row |= {f"{column}.{name}": head[column] for name, head in result.get("heads", {}).items() if column in head}
+    return row

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from itertools import combinations
 from statistics import fmean, stdev
 
 import numpy as np
 
-from effselect.dataset.metrics import Estimate, Outcomes, auc_drop, loss_rise
-from effselect.experiments.grid import FULL
-from effselect.runs.figures import (
-    CellMeans,
-    Difference,
-)
+from effselect.dataset.metrics import Estimate, Predictions, auc_drop, loss_rise
+from effselect.dataset.task import NumericHead
+from effselect.experiments.grid import FULL, Cell
+from effselect.runs.comparison_figures import CellMeans, Difference, heads_of
+from effselect.runs.figures import LONE_LABEL
+from effselect.runs.json_form import to_json
 from effselect.runs.record import JsonObject
 
-MEASURES = ("auc", "logloss", "calibration", "values", "budget", "parameters", "seconds", "scoring_seconds")
+COSTS = ("values", "budget", "parameters", "seconds", "scoring_seconds")
+MEASURES = ("auc", "logloss", "calibration", "mse", "rmse")
+"""A head has the first three, or the last two."""
 NORMAL_QUANTILE = 1.96
 
 
@@ -27,23 +28,34 @@ def compared_pairs(results: Sequence[JsonObject]) -> Iterator[tuple[JsonObject, 
             yield result, other
 
 
-def paired_difference(result: JsonObject, other: JsonObject, outcomes: Outcomes, others: Outcomes) -> JsonObject:
-    """On one seed's test rows, with the standard errors that the choice of those rows brings."""
-    auc, logloss = auc_drop(outcomes, others), loss_rise(others, outcomes)
+def paired_differences(
+    result: JsonObject, other: JsonObject, predictions: Predictions, others: Predictions
+) -> Iterator[JsonObject]:
+    """For each head on one seed's test rows, with the standard errors that the choice of those rows brings."""
     names = {"model": result["model"], "keep": result["keep"], "method": result["method"], "other": other["method"]}
-    return {"names": names, "auc": asdict(auc), "logloss": asdict(logloss)}
+    for name, outcomes, of_other in zip(heads_of(result), predictions.heads, others.heads, strict=True):
+        head, loss = outcomes.head, loss_rise(of_other, outcomes)
+        if isinstance(head, NumericHead):
+            gaps = {"mse": Estimate(head.squared_error(loss.value), head.squared_error(loss.error))}
+        else:
+            gaps = {"auc": auc_drop(outcomes, of_other), "logloss": loss}
+        yield {"names": names | {"head": name or None}, "gaps": to_json(gaps)}
 
 
 def means(by_seed: Sequence[Sequence[JsonObject]]) -> list[CellMeans]:
-    return [
-        CellMeans(
-            cell[0]["method"],
-            cell[0]["model"],
-            cell[0]["keep"],
-            **{name: fmean(result[name] for result in cell) for name in MEASURES},
-        )
-        for cell in zip(*by_seed, strict=True)
-    ]
+    return [_cell_means(results) for results in zip(*by_seed, strict=True)]
+
+
+def _cell_means(results: Sequence[JsonObject]) -> CellMeans:
+    first = results[0]
+    heads = {
+        name: {key: fmean(heads_of(result)[name][key] for result in results) for key in MEASURES if key in figures}
+        for name, figures in heads_of(first).items()
+    }
+    entries: JsonObject = {key: first[key] for key in Cell._fields}
+    entries |= {key: fmean(result[key] for result in results) for key in COSTS}
+    entries |= heads[LONE_LABEL] if LONE_LABEL in heads else {"heads": heads}
+    return CellMeans(**entries)
 
 
 def mean_differences(by_seed: Sequence[Sequence[JsonObject]], overlap: float) -> list[Difference]:
@@ -51,10 +63,11 @@ def mean_differences(by_seed: Sequence[Sequence[JsonObject]], overlap: float) ->
     differences = []
     for pair in zip(*by_seed, strict=True):
         entries = dict(pair[0]["names"])
-        for name in ("auc", "logloss"):
-            gaps = [Estimate(**difference[name]) for difference in pair]
+        for name in pair[0]["gaps"]:
+            gaps = [Estimate(**difference["gaps"][name]) for difference in pair]
             entries |= {name: fmean(gap.value for gap in gaps), f"{name}_margin": margin(gaps, overlap)}
-        differences.append(Difference(**entries, distinct=abs(entries["auc"]) > entries["auc_margin"]))
+        main = "auc" if "auc" in entries else "mse"
+        differences.append(Difference(**entries, distinct=abs(entries[main]) > entries[f"{main}_margin"]))
     return differences
 
 

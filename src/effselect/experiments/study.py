@@ -42,6 +42,10 @@ class _StudyJob(CompareJob):
         """A study file can change under its name, so its content is part of the fingerprint."""
         return super().read() + checksum({"studies": to_json(self.studies)})
 
+    def check(self) -> None:
+        self.require_one_label("Give one --label, or use compare.")
+        super().check()
+
     def compute(self) -> Compared:
         compared, results = super().compute()
         record, trainer = StudyRecord(**vars(compared), studies=self.studies), self.settings.trainer(None)

@@ -11,9 +11,7 @@ from effselect.files import expanded
 from effselect.jobs.config import toml_entries
 from effselect.jobs.options import GridOptions
 from effselect.options import checked, options_of
-from effselect.runs.figures import (
-    Study,
-)
+from effselect.runs.comparison_figures import Study
 from effselect.runs.report.study import FIGURES
 from effselect.scoring.methods import require_installed
 

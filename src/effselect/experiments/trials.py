@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from effselect.dataset import Dataset, RowMap
-from effselect.dataset.metrics import Outcomes, Predictions
-from effselect.experiments.differences import compared_pairs, paired_difference
+from effselect.dataset.metrics import Predictions
+from effselect.experiments.differences import compared_pairs, paired_differences
 from effselect.experiments.grid import FULL, Cell, variant
 from effselect.files import replacing
 from effselect.jobs import run_metrics
@@ -21,9 +21,12 @@ from effselect.jobs.head_metrics import quality
 from effselect.jobs.settings import Settings
 from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.read import read
+from effselect.runs.comparison_figures import heads_of
+from effselect.runs.figures import Quality
 from effselect.runs.json_form import to_json
 from effselect.runs.record import JsonObject
 from effselect.runs.values import candidate_values
+from effselect.runs.wording import for_head
 from effselect.runs.workspace import Workspace
 from effselect.scoring.methods import METHODS, WHOLE_TABLE_METHODS, score
 from effselect.scoring.options import ScoringOptions
@@ -61,18 +64,19 @@ class Trials:
             seconds = {"scoring_seconds": scoring_seconds, "seconds": scoring_seconds + figures["seconds"]}
             self._note(key, figures | cell._asdict() | {"seed": trainer.seed, "budget": rows} | seconds)
             method, model, keep = cell
-            logger.info("Seed %d, %s, %s at %s: test AUC %.4f.", self.trainer.seed, model, method, keep, figures["auc"])
+            measured = _test_text(figures)
+            logger.info("Seed %d, %s, %s at %s: test %s.", self.trainer.seed, model, method, keep, measured)
         return self.done[key]
 
     def finish(self, results: Sequence[JsonObject]) -> list[JsonObject]:
         """The paired differences. The seed's scores and predictions are not needed after them."""
 
-        def outcomes(result: JsonObject) -> Outcomes:
-            return Predictions(np.load(self.folder / result["outputs"]), self.dataset.test.targets).only
+        def predictions(result: JsonObject) -> Predictions:
+            return Predictions(np.load(self.folder / result["outputs"]), self.dataset.test.targets)
 
         if "differences" not in self.done:
-            pairs = compared_pairs(results)
-            self._note("differences", [paired_difference(*pair, *map(outcomes, pair)) for pair in pairs])
+            by_pair = (paired_differences(*pair, *map(predictions, pair)) for pair in compared_pairs(results))
+            self._note("differences", [difference for of_pair in by_pair for difference in of_pair])
         shutil.rmtree(self.folder, ignore_errors=True)
         return self.done["differences"]
 
@@ -114,12 +118,12 @@ class Trials:
             with self.workspace.stage("evaluate"):
                 predictions = learner.predict(test)
                 figures = to_json(quality(predictions, test.groups))
+                _add_validation(figures, learner)
             with replacing(self.folder / f"{key}.npy") as draft, draft.open("wb") as file:
                 np.save(file, predictions.outputs)
             values = candidate_values(self.dataset).with_columns(kept=row_map.kept[row_map.source.value_mask()])
             sizes = run_metrics.table_bytes(values, row_map.layout, trainer.model.columns, learner.model)
             figures |= {
-                "valid_auc": learner.history.best.auc,
                 "values": row_map.size,
                 "parameters": learner.model.parameter_count,
                 "bytes": to_json(sizes["selected"]),
@@ -135,3 +139,20 @@ class Trials:
         self.done[key] = value
         with replacing(self.journal) as draft:
             draft.write_text(json.dumps(self.done), encoding="utf-8")
+
+
+def _add_validation(figures: JsonObject, learner: BuiltInLearner) -> None:
+    """Add each head's `valid_auc` or `valid_mse` to its test figures."""
+    if learner.dataset.task.is_one_label:
+        figures["valid_auc"] = learner.history.best.auc
+        return
+    for name, valid in quality(learner.predict(learner.dataset.valid), None).heads.items():
+        measured = {"valid_auc": valid.auc} if isinstance(valid, Quality) else {"valid_mse": valid.mse}
+        figures["heads"][name] |= measured
+
+
+def _test_text(figures: JsonObject) -> str:
+    return ", ".join(
+        (f"AUC {head['auc']:.4f}" if "auc" in head else f"MSE {head['mse']:.5g}") + for_head(name)
+        for name, head in heads_of(figures).items()
+    )

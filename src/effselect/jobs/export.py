@@ -7,25 +7,28 @@ import numpy as np
 import xxhash
 
 from effselect.dataset import Split
-from effselect.dataset.metrics import auc_drop
+from effselect.dataset.metrics import quality_drop
 from effselect.dataset.storage import SPLITS
 from effselect.errors import look_up, require
 from effselect.files import save_tensors
 from effselect.forks import require_polars
+from effselect.jobs.head_metrics import quality
 from effselect.jobs.job import Job
 from effselect.jobs.options import ExportArguments
+from effselect.jobs.run_metrics import by_head, of_lone_label
 from effselect.jobs.signatures import takes
 from effselect.options import Given, picked
 from effselect.reading.counting.writing import SPLIT_OF_ROWS
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
-from effselect.runs.exports.fuxictr import write_fuxictr
+from effselect.runs.exports.fuxictr import require_every_target, write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
 from effselect.runs.exports.onnx_model import write_onnx
 from effselect.runs.exports.vocabulary import write_vocabulary
 from effselect.runs.figures import (
     Int8Figures,
+    Quality,
 )
 from effselect.runs.inputs import named_sources
 from effselect.runs.record import MODEL
@@ -34,6 +37,7 @@ from effselect.runs.record_types import (
 )
 from effselect.runs.run import Result, Run
 from effselect.runs.summary import summarised
+from effselect.runs.wording import for_head
 from effselect.training.evaluation import evaluate
 
 FORMATS = ("onnx", "fuxictr", "vocabulary")
@@ -87,20 +91,26 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
             fingerprint += f" on {rows_fingerprint}"
         return f"{fingerprint} at {out}" if self.to == "fuxictr" else fingerprint  # FuxiCTR's files name their folder
 
+    def check(self) -> None:
+        if self.to == "fuxictr":
+            require_every_target(self.splits[0].shards, self.source.schema.task)  # the splits share their shards
+
     def compute(self) -> tuple[Int8Table, Int8Figures] | None:
         """With `--int8`, the quantised table and what it costs."""
         if not self.int8:
             return None
         model, device, rows = self.source.predictor.model, self.source.predictor.device, self.splits[-1]
         table = Int8Table.of(model)
-        exact, rounded = (evaluate(each, rows, device).only for each in (model, table.in_copy_of(model)))
-        bytes_after = table.codes.nbytes + table.scales.nbytes
+        exact, rounded = (evaluate(each, rows, device) for each in (model, table.in_copy_of(model)))
+        drops, measured = list(map(quality_drop, exact.heads, rounded.heads)), quality(rounded, None)
         return table, Int8Figures(
             rows=len(rows),
-            auc=rounded.auc(),
-            auc_drop=auc_drop(exact, rounded),
+            auc=measured.auc if isinstance(measured, Quality) else None,
+            auc_drop=of_lone_label(rows.task, drops),
+            heads=by_head(rows.task, list(measured.heads.values())),
+            drops=by_head(rows.task, drops),
             bytes_before=model.table.nbytes,
-            bytes_after=bytes_after,
+            bytes_after=table.codes.nbytes + table.scales.nbytes,
         )
 
     def write(self, outcome: tuple[Int8Table, Int8Figures] | None, folder: Path) -> ExportRecord:
@@ -110,7 +120,7 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
             vocabularies=write_vocabulary(run, folder),
             fuxictr=write_fuxictr(run, self.splits, folder, self.workspace.out) if self.to == "fuxictr" else None,
             int8=int8,
-            onnx=write_onnx(run.predictor.model, table, folder) if self.to == "onnx" else None,
+            onnx=write_onnx(run.predictor.model, run.schema.task, table, folder) if self.to == "onnx" else None,
         )
         if self.to == "vocabulary" and run.has(MODEL):
             save_tensors(folder / TABLE, table._asdict() if table else {"table": run.predictor.model.table})
@@ -133,9 +143,9 @@ def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, who
     """The rows under the run's vocabulary, split as the run's own were; or, given and `whole`, as one split."""
     inputs = [item for items in inputs_by_split(sources, options).values() for item in items]
     shards = run.encoder.encode(inputs, labelled=True)
-    rows = Split(run.layout, tuple(shards))
+    rows = Split(run.layout, tuple(shards), task=run.schema.task)
     if whole and are_given:
-        require(0 < rows.labels.sum() < len(rows), "DATA holds one class only, so no AUC can be measured on it.")
+        _require_measurable(rows)
         return [rows], _digest(rows)
     dataset = read(sources, options, run.schema)
     assert dataset.folder is not None
@@ -148,8 +158,21 @@ def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, who
     return splits, dataset.fingerprint
 
 
+def _require_measurable(rows: Split) -> None:
+    for number, head in enumerate(rows.task.heads):
+        targets = rows.targets.of_head(number)
+        known = targets.values if targets.weights is None else targets.values[targets.weights > 0]
+        require(len(known) > 0, f"DATA has no row with {head.name!r}, so nothing can be measured for it. Give others.")
+        name = "" if rows.task.is_one_label else repr(head.name)
+        require(
+            not head.is_label or known.min() < known.max(),
+            f"DATA holds one class only{for_head(name)}, so no AUC can be measured on it.",
+        )
+
+
 def _digest(rows: Split) -> str:
-    digest = xxhash.xxh3_128(rows.labels.tobytes() + (b"" if rows.weights is None else rows.weights.tobytes()))
+    values, weights = rows.targets.values, rows.targets.weights
+    digest = xxhash.xxh3_128(values.tobytes() + (b"" if weights is None else weights.tobytes()))
     for batch in rows.batches(65_536):
         digest.update(batch.ids.data)
     return digest.hexdigest()

@@ -82,6 +82,7 @@ class _InteractionsJob(TableJob):
 
     def check(self) -> None:
         super().check()
+        self.require_one_label("Give one --label, and no --vocabulary run that has others.")
         _require_enough_fields(len(self.dataset.layout.fields), self.options)
         has_test_files = "test" in inputs_by_split(self.settings.sources, self.reading)
         self.may_overlap = self.source is not None and not has_test_files and _may_overlap(self.dataset, self.source)

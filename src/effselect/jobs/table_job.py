@@ -23,6 +23,7 @@ from effselect.runs.report.interactions import write_interactions_report
 from effselect.runs.report.selection import write_selection_report
 from effselect.runs.run import Run
 from effselect.runs.summary import summarised
+from effselect.scoring.methods import require_able
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class RunContents:
 class TableJob(TrainingJob[RunContents]):
     def load(self, path: Path) -> Run:
         return Run(path, device=self.settings.hardware.device)
+
+    def check(self) -> None:
+        super().check()
+        require_able(self.settings.scoring.method, self.dataset.task)
 
     def table_record(
         self,

@@ -54,6 +54,15 @@ class TrainingJob(Job[Outcome]):
             "Give more rows, or lower --min-count.",
         )
 
+    def require_one_label(self, remedy: str) -> None:
+        """For a job that takes no other task."""
+        task = self.dataset.task
+        require(
+            task.is_one_label,
+            f"{self.kind} takes one label of two classes, and no further or numeric targets, but has "
+            f"{', '.join(map(repr, task.names))}. {remedy}",
+        )
+
     def training_record(self) -> TrainingRecord:
         """Its `seconds` are the workspace's own, so stages that end later still enter them."""
         splits = {"train": self.dataset.train, "valid": self.dataset.valid, "test": self.dataset.test}

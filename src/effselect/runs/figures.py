@@ -125,47 +125,6 @@ class ServingFigures:
     curve: list[Check]
 
 
-@dataclass(frozen=True)
-class CellMeans:
-    """One method at one budget with one backbone: means over the seeds."""
-
-    method: str
-    model: str
-    keep: str
-    auc: float
-    logloss: float
-    calibration: float
-    values: float
-    budget: float
-    parameters: float
-    seconds: float
-    scoring_seconds: float
-
-
-@dataclass(frozen=True)
-class Difference:
-    """`method` less `other` on the same test rows. A margin is half the width of the 95% interval."""
-
-    model: str
-    keep: str
-    method: str
-    other: str
-    auc: float
-    auc_margin: float
-    logloss: float
-    logloss_margin: float
-    distinct: bool
-
-
-@dataclass(frozen=True)
-class Study:
-    title: str
-    about: str
-    figures: list[str]
-    cells: Sequence[tuple[str, str, str]]
-    """Each is a method, a backbone and a budget."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Int8Figures:
     rows: int

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from effselect.dataset import Task
 from effselect.errors import require
 from effselect.runs.inputs import file_digests, named_files, recorded_digests
 from effselect.runs.record import OWN_FILES, resembles_a_run
@@ -59,6 +61,19 @@ class OverwriteRule:
             if numbers.has_nulls() or not self.could_be_written(numbers.alias(name)):
                 return False
         return True
+
+
+def could_be_predictions(numbers: pl.Series, task: Task) -> bool:
+    """Whether a column holds predictions, and not the true values that go by the same name."""
+    values = numbers.to_numpy()
+    head = next((head for head in task.heads if head.name == numbers.name), task.heads[0])
+    if head.is_label:  # a column of nothing but 0 and 1 holds labels
+        return bool(((values >= 0) & (values <= 1)).all() and ((values > 0) & (values < 1)).any())
+    if any(other.is_label for other in task.heads):  # the labels' columns tell
+        return True
+    # A model's outputs are float32, and other numbers do not survive being rounded as such an output.
+    outputs = head.output_for(head.scaled(values)).astype(np.float32)
+    return bool((head.predictions(outputs) == values).all() and (values != values.round()).any())
 
 
 def _require_other_file(path: Path, is_protected: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from effselect.dataset import Layout
 from effselect.dataset.metrics import Estimate
 from effselect.runs import figures
+from effselect.runs.comparison_figures import CellMeans, Difference, Study
 from effselect.runs.gate_figures import GateFigures
 from effselect.runs.json_form import Absent, from_json
 from effselect.runs.record import JsonObject
@@ -118,17 +119,20 @@ class InteractionsRecord(TableRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareRecord(TrainingRecord):
-    means: list[figures.CellMeans]
-    differences: list[figures.Difference]
+    means: list[CellMeans]
+    differences: list[Difference]
 
-    def against_full(self) -> dict[tuple[str, str, str], figures.Difference]:
+    def differences_for(self, head: str) -> list[Difference]:
+        return [gap for gap in self.differences if (gap.head or figures.LONE_LABEL) == head]
+
+    def against_full(self, head: str = figures.LONE_LABEL) -> dict[tuple[str, str, str], Difference]:
         """By method, backbone and budget."""
-        return {(gap.method, gap.model, gap.keep): gap for gap in self.differences if gap.other == "full"}
+        return {(gap.method, gap.model, gap.keep): gap for gap in self.differences_for(head) if gap.other == "full"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyRecord(CompareRecord):
-    studies: list[figures.Study]
+    studies: list[Study]
     embedding_map: list[JsonObject] | None = None
     warmup_samples: list[JsonObject] | None = None
 

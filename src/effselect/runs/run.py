@@ -30,7 +30,7 @@ from effselect.runs.encoding import (
     shards_from_subprocess,
 )
 from effselect.runs.outputs import write_rows
-from effselect.runs.overwriting import OverwriteRule
+from effselect.runs.overwriting import OverwriteRule, could_be_predictions
 from effselect.runs.record import INTERACTIONS, MODEL, PREDICTING_KINDS, RESULTS, SCORES, VOCABULARY
 from effselect.runs.record_types import (
     CompareRecord,
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Comparison", "Result", "Run", "load"]
 
+PROBABILITY = "probability"
 BATCH_ROWS = 2048
 BATCHES_PER_WRITE = 128
 _loaded: "weakref.WeakSet[Run]" = weakref.WeakSet()
@@ -84,6 +85,11 @@ class Run(Result):
     def metrics(self) -> dict[str, Any]:
         return self.record["metrics"]
 
+    @property
+    def targets(self) -> list[str]:
+        """The columns that it predicts: the labels, then the numbers, each as they were given."""
+        return self.schema.task.names
+
     @cached_property
     def scores(self) -> pl.DataFrame:
         """Every candidate: `field`, `value`, `count`, `score`, `kept`."""
@@ -102,8 +108,13 @@ class Run(Result):
         return record.settings["seed"] if inherited is None else inherited
 
     def predict(self, data: Data, **options: Unpack[FileOptions]) -> np.ndarray:
-        """The probability of a click for each row of files, a table, or one row as a dict."""
-        return np.concatenate([np.empty(0), *self._probabilities(data, options)])
+        """For each row of files, a table, or one row as a dict: a label's probability, or a number in its own units.
+
+        With several targets the result is `[rows, targets]`, in the order of `targets`.
+        """
+        heads = len(self.targets)
+        predictions = np.concatenate([np.empty((0, heads)), *self._predictions(data, options)])
+        return predictions[:, 0] if heads == 1 else predictions
 
     def encode(self, data: Data, **options: Unpack[FileOptions]) -> pl.DataFrame:
         """A column per field, holding each value's row in its vocabulary."""
@@ -124,10 +135,11 @@ class Run(Result):
         An existing file that holds no predictions needs `overwrite`. Inputs, and the files in `protect`,
         are never replaced.
         """
-        rule = self._overwrite_rule(data, protect, overwrite, _are_probabilities)
-        parts = self._probabilities(data, options)
+        rule = self._overwrite_rule(data, protect, overwrite, self._are_predictions)
+        parts = self._predictions(data, options)
+        names = [PROBABILITY] if self.schema.task.is_one_label else self.targets
         pieces = iter(lambda: list(islice(parts, BATCHES_PER_WRITE)), [])
-        frames = (pl.DataFrame({"probability": np.concatenate(piece)}) for piece in pieces)
+        frames = (pl.DataFrame(dict(zip(names, np.concatenate(piece).T, strict=True))) for piece in pieces)
         return write_rows(Path(out), frames, rule)
 
     def write_encoded(
@@ -154,7 +166,7 @@ class Run(Result):
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
         weights = self._weights or self.snapshot.read(MODEL)  # another thread may just have let go of them
-        predictor = Predictor(self.typed_record, weights, self._device, self._precision)
+        predictor = Predictor(self.typed_record, self.schema.task, weights, self._device, self._precision)
         self._weights = None
         return predictor
 
@@ -173,6 +185,9 @@ class Run(Result):
         require_polars("Writing a file")
         named = [expanded(source) for source in (*as_sources(data), *as_sources(protect)) if isinstance(source, str)]
         return OverwriteRule(self.snapshot, [*self.encoder.input_files(data), *named], overwrite, could_be_written)
+
+    def _are_predictions(self, numbers: pl.Series) -> bool:
+        return could_be_predictions(numbers, self.schema.task)
 
     def _are_rows(self, numbers: pl.Series) -> bool:
         field = next(field for field in self.layout.fields if field.name == numbers.name)
@@ -194,14 +209,8 @@ class Run(Result):
                     yield batch
         coverage.warn_of_jumps([field.valid_oov_share for field in self.typed_record.fields])
 
-    def _probabilities(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
-        return self.predictor.probabilities(self._batches(data, options, "Predicting", BATCH_ROWS))
-
-
-def _are_probabilities(numbers: pl.Series) -> bool:
-    """A column of nothing but 0 and 1 holds labels."""
-    values = numbers.to_numpy()
-    return bool(((values >= 0) & (values <= 1)).all() and ((values > 0) & (values < 1)).any())
+    def _predictions(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
+        return self.predictor.predictions(self._batches(data, options, "Predicting", BATCH_ROWS))
 
 
 def _build_encoders() -> None:

@@ -16,7 +16,7 @@ from effselect.runs.record_types import (
     TableRecord,
     TrainingRecord,
 )
-from effselect.runs.wording import drop_text, for_head, joined, measure_name, quality_text, share_text
+from effselect.runs.wording import drop_text, for_head, joined, measure_name, measure_text, quality_text, share_text
 
 R = TypeVar("R", bound=RunRecord)
 
@@ -106,27 +106,36 @@ def _interactions_sentence(record: InteractionsRecord) -> str:
 
 
 def _comparison_sentence(record: CompareRecord) -> str:
+    return " ".join(_leader_sentence(record, head) for head in record.head_names)
+
+
+def _leader_sentence(record: CompareRecord, head: str) -> str:
     """Who leads at the smallest budget, for the first model, of those that keep to it."""
     model = record.settings["models"][0]
     full, *others = (mean for mean in record.means if mean.model == model)
+    is_label = record.is_label(head)
+    measure, of_full = f"a test {measure_name(is_label)} of", measure_text(full.measure(head), is_label)
     if not others:
-        return f"The full {model} has a test AUC of {full.auc:.4f}."
+        return f"The full {model} has {measure} {of_full}{for_head(head)}."
     keep = min(others, key=lambda mean: mean.values).keep
     cells = [mean for mean in others if mean.keep == keep]
     fitting = [mean for mean in cells if mean.values <= mean.budget] or cells
     cells, too_large = fitting, ", ".join(mean.method for mean in cells if mean not in fitting)
-    best, entrants = max(cells, key=lambda mean: mean.auc), {mean.method for mean in cells}
+    best, entrants = (
+        (max if is_label else min)(cells, key=lambda mean: mean.measure(head)),
+        {mean.method for mean in cells},
+    )
     excess = f", which keeps {share_text(best.values / full.values)} of the rows," * (best.values > best.budget)
     rivals = [
         (({gap.method, gap.other} - {best.method}).pop(), gap.distinct)
-        for gap in record.differences
+        for gap in record.differences_for(head)
         if (gap.model, gap.keep) == (model, keep)
         and {gap.method, gap.other} <= entrants
         and best.method in (gap.method, gap.other)
     ]
     opening = (
-        f"At {keep} with {model}, {best.method}{excess} has a test AUC of {best.auc:.4f} "
-        f"against the full model's {full.auc:.4f}"
+        f"At {keep} with {model}, {best.method}{excess} has {measure} {measure_text(best.measure(head), is_label)}"
+        f"{for_head(head)} against the full model's {of_full}"
     )
     behind, level = (", ".join(name for name, distinct in rivals if distinct == side) for side in (True, False))
     clauses = ([f"it leads {behind}"] if behind else []) + ([f"it cannot be told apart from {level}"] if level else [])

@@ -7,23 +7,24 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from effselect.dataset import Layout, Split
+from effselect.dataset import Layout, Shard, Split, Task
 from effselect.dataset.storage import SPLITS
+from effselect.errors import require
 from effselect.runs.exports.vocabulary import plain_name, value_rows, write_json
 from effselect.runs.record import JsonObject
 from effselect.runs.run import Run
 
 LABEL = "label"
 # Names that an attribute of ModuleDict or a parameter of np.savez would shadow.
-RESERVED_NAMES = {*dir(nn.ModuleDict()), "file", "allow_pickle", LABEL}
+RESERVED_NAMES = {*dir(nn.ModuleDict()), "file", "allow_pickle"}
 
 
 def write_fuxictr(run: Run, splits: Iterable[Split], folder: Path, out: Path) -> JsonObject:
     """FuxiCTR puts padding first and OOV last; every other row keeps its number. `out` is where `folder` will be."""
     layout, splits = run.layout, list(splits)
-    names: list[str] = []
-    for field in layout.fields:
-        names.append(_unused(plain_name(field.name), {*RESERVED_NAMES, *names}))
+    names = _usable_names([field.name for field in layout.fields], {LABEL})
+    is_one_label = run.schema.task.is_one_label
+    labels = [LABEL] if is_one_label else _usable_names(run.targets, set(names))
     longest = np.max(
         [[np.diff(lists.offsets).max() for lists in shard.lists] for split in splits for shard in split.shards], axis=0
     )
@@ -52,14 +53,14 @@ def write_fuxictr(run: Run, splits: Iterable[Split], folder: Path, out: Path) ->
         "num_fields": len(features),
         "total_features": sum(int(layout.sizes[field.vocabulary]) + 1 for field in layout.fields),
         "input_length": len(layout.single_fields) + sum(lengths.values()),
-        "labels": [LABEL],
+        "labels": labels,
         "features": [{name: feature} for name, feature in features.items()],
     }
     write_json(folder / "feature_map.json", feature_map)
     write_json(folder / "feature_vocab.json", tokens)
     for name, split in zip(SPLITS, splits, strict=True):
-        columns = dict(zip(names, _columns(split, layout, lengths), strict=True))
-        np.savez(folder / f"{name}.npz", allow_pickle=False, **columns, **{LABEL: split.labels.astype(np.int32)})
+        columns = dict(zip([*names, *labels], [*_columns(split, layout, lengths), *_targets(split)], strict=True))
+        np.savez(folder / f"{name}.npz", allow_pickle=False, **columns)
     entry = {"data_root": str(out.parent), "data_format": "npz"} | {
         f"{name}_data": str(out / f"{name}.npz") for name in SPLITS
     }
@@ -69,7 +70,28 @@ def write_fuxictr(run: Run, splits: Iterable[Split], folder: Path, out: Path) ->
         *(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in entry.items()),
     ]
     (folder / "dataset_config.yaml").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    return {"features": {name: field.name for name, field in zip(names, layout.fields, strict=True)}}
+    described = {"features": {name: field.name for name, field in zip(names, layout.fields, strict=True)}}
+    return described if is_one_label else described | {"labels": dict(zip(labels, run.targets, strict=True))}
+
+
+def require_every_target(shards: Iterable[Shard], task: Task) -> None:
+    """FuxiCTR's losses have no mask, so a missing target would be learned as a true one."""
+    missing = sum(np.isnan(shard.labels).sum(0) for shard in shards if shard.labels is not None)
+    counts = zip(task.names, np.atleast_1d(missing), strict=True)
+    named = ", ".join(f"{name!r} is missing in {count:,} rows" for name, count in counts if count)
+    require(
+        not named,
+        f"FuxiCTR needs every target in every row, but {named}. "
+        "Give DATA in which all are filled in, or export --to vocabulary.",
+    )
+
+
+def _targets(split: Split) -> list[np.ndarray]:
+    """Numbers are in the user's units."""
+    return [
+        values.astype(np.int32) if head.is_label else head.predictions(head.output_for(values))
+        for head, values in zip(split.task.heads, split.targets.values.T, strict=True)
+    ]
 
 
 def _columns(split: Split, layout: Layout, lengths: dict[int, int]) -> list[np.ndarray]:
@@ -86,6 +108,13 @@ def _columns(split: Split, layout: Layout, lengths: dict[int, int]) -> list[np.n
             ids, rows, _ = batch.list_ids(field)
             columns[field][batch.rows[rows], np.arange(len(rows)) - rows.searchsorted(rows)] = index[ids]
     return columns
+
+
+def _usable_names(given: Iterable[str], taken: set[str]) -> list[str]:
+    names: list[str] = []
+    for name in given:
+        names.append(_unused(plain_name(name), {*RESERVED_NAMES, *taken, *names}))
+    return names
 
 
 def _unused(name: str, taken: Container[str]) -> str:

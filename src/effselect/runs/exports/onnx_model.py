@@ -1,4 +1,4 @@
-"""`model.onnx`: from table rows to a probability."""
+"""`model.onnx`: from table rows to a probability, or to a prediction for each target."""
 
 import logging
 import os
@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from effselect.dataset import IdLists, Layout, Shard, Split
+from effselect.dataset import IdLists, Layout, Shard, Split, Task
+from effselect.dataset.task import Head, NumericHead
 from effselect.errors import GateError, require
 from effselect.models.click_model import ClickModel
 from effselect.runs.exports.int8 import Int8Table
@@ -25,8 +26,9 @@ PADDING = -1
 class _Graph(nn.Module):
     """Takes `[batch, fields]` rows of the single-valued fields, then `[batch, length]` rows for each list."""
 
-    def __init__(self, model: ClickModel, int8: Int8Table | None) -> None:
+    def __init__(self, model: ClickModel, task: Task, int8: Int8Table | None) -> None:
         super().__init__()
+        self.task = task
         self.layout, self.backbone, self.calibration = model.layout, model.backbone, model.calibration
         self.table = int8.codes if int8 else model.table
         vocabularies = torch.from_numpy(model.layout.field_vocabularies)
@@ -45,10 +47,24 @@ class _Graph(nn.Module):
         vectors = torch.cat(parts, 1)[:, self.order] if self.list_fields else parts[0]
         if self.field_scales is not None:
             vectors = vectors * self.field_scales
-        return (self.backbone(vectors) * self.calibration[0] + self.calibration[1]).sigmoid().squeeze(1)
+        outputs = self.backbone(vectors) * self.calibration[0] + self.calibration[1]
+        if all(head.is_label for head in self.task.heads):
+            predictions = outputs.sigmoid()
+        else:
+            predictions = torch.stack([_predicted(head, outputs[:, n]) for n, head in enumerate(self.task.heads)], 1)
+        return predictions.squeeze(1) if len(self.task) == 1 else predictions
 
 
-def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> JsonObject:
+def _predicted(head: Head, outputs: Tensor) -> Tensor:
+    """`Head.predictions` in float64, since float32 cannot hold a small spread around a large mean."""
+    expected = head.expected(outputs).double()
+    if not isinstance(head, NumericHead):
+        return expected
+    mean, deviation = torch.tensor([head.mean, head.deviation], dtype=torch.float64)
+    return mean + 2 * deviation * expected
+
+
+def write_onnx(model: ClickModel, task: Task, int8: Int8Table | None, folder: Path) -> JsonObject:
     """Export a model that is on the processor, and check the file against it in onnxruntime."""
     missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
     require(not missing, f"--to onnx needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
@@ -64,12 +80,12 @@ def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> JsonO
     exporter_log.setLevel(logging.ERROR)  # it lists optional packages that no click model needs
     try:
         with warnings.catch_warnings(action="ignore"):
-            graph = _Graph(model, int8).eval()
+            graph = _Graph(model, task, int8).eval()
             program = torch.onnx.export(
                 graph,
                 (example,),
                 input_names=list(inputs),
-                output_names=["probability"],
+                output_names=["probability" if task.is_one_label else "predictions"],
                 dynamic_shapes=(shapes,),
                 dynamo=True,
                 verbose=False,
@@ -80,15 +96,17 @@ def write_onnx(model: ClickModel, int8: Int8Table | None, folder: Path) -> JsonO
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(folder / FILE)
-    difference = _largest_difference(int8.in_copy_of(model) if int8 else model, folder / FILE, list(inputs))
+    difference = _largest_difference(int8.in_copy_of(model) if int8 else model, task, folder / FILE, list(inputs))
     if not difference <= TOLERANCE:
         raise GateError(
             f"{FILE} differs from PyTorch by {difference:.2g}, so nothing was written. Try another onnxruntime."
         )
-    return {"inputs": inputs, "padding": PADDING, "largest_difference": difference}
+    targets = {} if task.is_one_label else {"targets": task.names}
+    return {"inputs": inputs, **targets, "padding": PADDING, "largest_difference": difference}
 
 
-def _largest_difference(model: ClickModel, path: Path, names: list[str]) -> float:
+def _largest_difference(model: ClickModel, task: Task, path: Path, names: list[str]) -> float:
+    """Numbers are compared as they were scaled for training, so that their units do not matter."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; effselect never uses the network
     import onnxruntime
 
@@ -96,8 +114,9 @@ def _largest_difference(model: ClickModel, path: Path, names: list[str]) -> floa
     for size in CHECKED_BATCHES:
         inputs, split = _random_rows(model.layout, size)
         with torch.no_grad():
-            expected = model(split.batch(np.arange(size))).sigmoid().numpy()[:, 0]
-        differences.append(np.abs(session.run(None, dict(zip(names, inputs, strict=True)))[0] - expected).max())
+            expected = task.expected(model(split.batch(np.arange(size))).numpy())
+        (found,) = session.run(None, dict(zip(names, inputs, strict=True)))
+        differences.append(np.abs(task.scaled(found.reshape(expected.shape)) - expected).max())
     return float(np.max(differences))
 
 

@@ -9,7 +9,7 @@ from effselect.runs.record import JsonObject
 from effselect.runs.record_types import (
     InteractionsRecord,
 )
-from effselect.runs.report.page import Chart, axis, calibration_chart, calibration_curves, chart, colour, render, series
+from effselect.runs.report.page import Chart, axis, chart, colour, models_calibration_chart, render, series
 
 LISTED_BEYOND_KEPT = 10
 MAX_LISTED = 200
@@ -17,8 +17,7 @@ MAPPED_FIELDS = 50
 
 
 def write_interactions_report(path: Path, record: InteractionsRecord, ranked: pl.DataFrame) -> None:
-    curves = calibration_curves(record, LONE_LABEL)
-    charts = {"curves": _learning_chart(record), "calibration": calibration_chart(curves)}
+    charts = {"curves": _learning_chart(record), "calibration": models_calibration_chart(record, LONE_LABEL)}
     pairs = ranked.filter(order=2)
     if pairs["triples_rank"].is_not_null().all():
         charts["priority"] = _priority_chart(pairs, len(record.fields))

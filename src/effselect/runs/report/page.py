@@ -16,13 +16,14 @@ from effselect.runs.record_types import (
     TrainingRecord,
 )
 from effselect.runs.summary import STAGES, caveats
-from effselect.runs.wording import share_text, size_text
+from effselect.runs.wording import change_text, drop_text, for_head, measure_name, measure_text, share_text, size_text
 
 Chart = dict[str, Any]
 
 INTERVAL_ERRORS = 1.96
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c6d31")
-GREY = "#6b7280"
+REFERENCE = "#6b7280"
+"""The colour of what others are measured against: the full model, the previous one, and the ideal."""
 
 
 def render(path: Path, template: str, record: TrainingRecord, context: JsonObject) -> None:
@@ -39,6 +40,10 @@ def render(path: Path, template: str, record: TrainingRecord, context: JsonObjec
         "thousands": "{:,.0f}".format,
         "metric": "{:.4f}".format,
         "signed": "{:+.4f}".format,
+        "for_head": for_head,
+    }
+    environment.globals |= {
+        function.__name__: function for function in (chart_id, measure_name, measure_text, drop_text, change_text)
     }
     stages = [(STAGES[name], seconds) for name, seconds in record.seconds.items()]
     page = environment.get_template(template).render(
@@ -70,7 +75,7 @@ def axis(title: str, **more: Any) -> Chart:
 
 
 def level(name: str, ends: tuple[tuple[float, float], tuple[float, float]], dash: str) -> Chart:
-    return series(name, GREY, ends, "lines") | {"line": {"color": GREY, "dash": dash, "width": 1}}
+    return series(name, REFERENCE, ends, "lines") | {"line": {"color": REFERENCE, "dash": dash, "width": 1}}
 
 
 def size_chart(traces: Sequence[Chart], measure: str) -> Chart:
@@ -80,21 +85,30 @@ def size_chart(traces: Sequence[Chart], measure: str) -> Chart:
         "dtick": "D2",
         "tickformat": "~s",
     }
-    return chart(traces, size_axis, {"title": {"text": measure}, "tickformat": ".3f"})
+    return chart(traces, size_axis, {"title": {"text": measure}})
 
 
-def calibration_curves(record: TableRecord, head: str) -> dict[str, list[tuple[float, float]]]:
-    """By model."""
-    return {name: splits.test.heads[head].calibration_curve for name, splits in record.metrics.items()}
+def chart_id(name: str, head_number: int) -> str:
+    """Heads go by number, since their names are the user's text."""
+    return f"{name}-{head_number}" if head_number else name
 
 
-def calibration_chart(curves: Mapping[str, Sequence[Sequence[float]]]) -> Chart:
-    top = max(max(point) for curve in curves.values() for point in curve)
-    traces = [series(name, colour(n), curve) for n, (name, curve) in enumerate(curves.items())]
+def models_calibration_chart(record: TableRecord, head: str) -> Chart:
+    curves = {name: splits.test.heads[head].calibration_curve for name, splits in record.metrics.items()}
+    colours = [COLOURS[0] if name == "selected" else REFERENCE for name in curves]
+    return calibration_chart(curves, colours, is_label=record.is_label(head))
+
+
+def calibration_chart(
+    curves: Mapping[str, Sequence[Sequence[float]]], colours: Sequence[str], *, is_label: bool
+) -> Chart:
+    numbers = [number for curve in curves.values() for point in curve for number in point]
+    low, high, noun = 0 if is_label else min(numbers), max(numbers), "rate" if is_label else "mean"
+    traces = [series(name, colour, curve) for (name, curve), colour in zip(curves.items(), colours, strict=True)]
     return chart(
-        [*traces, level("ideal", ((0, 0), (top, top)), "dot")],
-        {"title": {"text": "Predicted rate, by tenth of the test rows"}},
-        {"title": {"text": "Observed rate"}},
+        [*traces[::-1], level("ideal", ((low, low), (high, high)), "dot")],
+        axis(f"Predicted {noun}, by tenth of the test rows"),
+        axis(f"Observed {noun}"),
     )
 
 

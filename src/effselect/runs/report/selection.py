@@ -16,9 +16,9 @@ from effselect.runs.report.page import (
     COLOURS,
     INTERVAL_ERRORS,
     Chart,
-    calibration_chart,
-    calibration_curves,
+    chart_id,
     level,
+    models_calibration_chart,
     render,
     series,
     size_chart,
@@ -31,7 +31,8 @@ def write_selection_report(path: Path, record: TableRecord, scores: pl.DataFrame
     """The page names values only where `scores` is given."""
     charts = {}
     if record.metrics:
-        charts["calibration"] = calibration_chart(calibration_curves(record, record.head_names[0]))
+        for number, head in enumerate(record.head_names):
+            charts[chart_id("calibration", number)] = models_calibration_chart(record, head)
     if record.gate:
         charts["size"] = _gate_chart(record, record.gate)
     values = None

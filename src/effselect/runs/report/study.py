@@ -8,9 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from effselect.runs.figures import (
-    CellMeans,
-)
+from effselect.runs.comparison_figures import CellMeans
 from effselect.runs.record_types import (
     StudyRecord,
 )
@@ -91,7 +89,9 @@ def _differences(record: StudyRecord, means: Sequence[CellMeans]) -> Charts:
     gaps = record.against_full()
     return {
         f"AUC against the full {model}": _bars(
-            cells[1:], {"AUC": lambda mean: gaps[mean.method, mean.model, mean.keep].auc}, "Difference in test AUC"
+            cells[1:],
+            {"AUC": lambda mean: gaps[mean.method, mean.model, mean.keep].measure[0]},
+            "Difference in test AUC",
         )
         for model, cells in _grouped(means, attrgetter("model")).items()
     }
