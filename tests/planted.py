@@ -39,7 +39,7 @@ def outcomes(rows=4000):
     return frame.with_columns(
         bought=pl.when(pl.col("click") == 1).then(pl.Series(random.logistic(size=rows) < 2 * by_site).cast(pl.Int8)),
         liked=(random.logistic(size=rows) < by_item - 1).astype(np.int8),
-        seconds=5000 + 300 * by_site + 100 * random.normal(size=rows),
+        seconds=5000 + 300 * by_site + 250 * random.normal(size=rows),
     )
 
 

@@ -54,8 +54,8 @@ def _cell_means(results: Sequence[JsonObject]) -> CellMeans:
     }
     entries: JsonObject = {key: first[key] for key in Cell._fields}
     entries |= {key: fmean(result[key] for result in results) for key in COSTS}
-    entries |= heads[LONE_LABEL] if LONE_LABEL in heads else {"heads": heads}
-    return CellMeans(**entries)
+    entries |= heads.pop(LONE_LABEL, {})
+    return CellMeans(**entries, heads=heads or None)
 
 
 def mean_differences(by_seed: Sequence[Sequence[JsonObject]], overlap: float) -> list[Difference]:

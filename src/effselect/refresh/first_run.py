@@ -32,13 +32,16 @@ class RefreshState:
         return {EVIDENCE: self.ledger, LEARNED: self.learned.keys}
 
 
-def first_state(learner: BuiltInLearner, dataset: Dataset, valid: SplitQuality, given: Collection[str]) -> RefreshState:
-    """That of a run without `--previous`.
+def first_state(
+    learner: BuiltInLearner, dataset: Dataset, valid: SplitQuality, given: Collection[str]
+) -> RefreshState | None:
+    """That of a run without `--previous`. None unless the task is one label.
 
     `valid` is the model's quality on the validation rows, and `given` names the splits that were not cut from DATA.
     """
     assert dataset.folder is not None
-    assert isinstance(valid, Quality)
+    if not isinstance(valid, Quality):
+        return None
     values, delivery = candidate_values(dataset), Delivery.of(dataset, given)
     (terms,) = loss_terms(learner, dataset.train, learner.oov_baseline())
     ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, learner.row_map.kept))
