@@ -39,7 +39,7 @@ MOMENTS = {
     "reading": ("effselect.reading.building:Builder", "write", 1),
     "scoring": ("effselect.scoring.regression:Regression", "restart_without_values", 1),
     "training": ("effselect.training.state:TrainingState", "save", 3),
-    "judging": ("effselect.selection.gate:_Trial", "outcomes", 1),
+    "judging": ("effselect.selection.gate:Gate", "compare", 1),
     "writing": ("effselect.jobs.select", "scores_table", 1),
     "publishing": ("effselect.runs.workspace", "exchange", 1),
 }

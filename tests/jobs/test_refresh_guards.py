@@ -143,7 +143,7 @@ def test_a_much_worse_model_is_hardly_ever_published_and_an_equal_one_fails_no_j
         labels = (random.logistic(size=rows) < logits).astype(np.uint8)
         for noise, made in decisions.items():
             before, after = (Outcomes(logits + each * random.standard_normal(rows), labels) for each in (0.1, noise))
-            made.append(judge(before, after, np.arange(rows) % 2 == 0, 1, 0.001, has_shifted=False)[0])
+            made.append(judge([before], [after], np.arange(rows) % 2 == 0, 1, 0.001, has_shifted=False)[0])
     assert decisions[4].count("replace") <= (rows < 100)
     assert decisions[4].count("fail") == (100 if rows > 500 else 0)
     assert "fail" not in decisions[0.1]

@@ -1,108 +1,190 @@
+"""The gate on trained models: the built-in one, and a user's."""
+
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from planted import main_effects, quick_trainer
+import torch
+from planted import QUICK, clicks, from_codes, main_effects, quick_trainer
+from torch import nn
 
-from effselect.dataset.metrics import Estimate
+import effselect
+from effselect import InputError
+from effselect.checkpoints import Checkpoints
+from effselect.dataset import Head, NumericHead, RowMap, Targets, Task
+from effselect.dataset.metrics import Outcomes, auc_drop
+from effselect.dataset.task import ONE_LABEL
+from effselect.learners.built_in import BuiltInLearner
+from effselect.learners.module.embedding_hooks import HookedModel
+from effselect.learners.module.learner import ModuleLearner
+from effselect.learners.module.table_usage import TableUsage
+from effselect.reading.options import DataOptions
+from effselect.reading.read import read
+from effselect.reading.splits.events import later_validation_times
 from effselect.scoring.methods import score
-from effselect.selection import gate as gate_module
+from effselect.selection import gated
+from effselect.selection.distillation import Distiller
 from effselect.selection.gate import Gate
+from effselect.selection.gated import choose
+from effselect.selection.holdout import set_aside
 from effselect.selection.ranking import Ranking
-from effselect.selection.search import smallest_passing
-from effselect.selection.verdict import Verdict
+from effselect.selection.search import ladder, smallest_passing
+from effselect.training.hooks import Schedule
+from effselect.training.loop import TrainingLoop
 
 
-def verdict(drop, error, rise=0.0, rows=1):
-    return Verdict(rows, 1000, Estimate(drop, error), Estimate(rise, 0.0), 0.001, 0.001)
+def prepared(dataset, epochs=4):
+    dataset, judging = set_aside(dataset, None, seed=0)
+    trainer = quick_trainer(epochs=epochs)
+    return BuiltInLearner.trained(dataset, trainer, "full"), Ranking(dataset, score(dataset, trainer=trainer)), judging
 
 
-def rank(dataset, trainer):
-    return Ranking(dataset, score(dataset, trainer=trainer))
+def test_the_search_drops_noise_keeps_signal_and_beats_a_frequency_cutoff(monkeypatch):
+    monkeypatch.setattr(gated, "ROWS_TO_TRY_LABELS", 0)
+    choice = choose(*prepared(main_effects(50_000, (400, 200), (1.5, 0.0))[0]), 0.002)
+    signal, noise = choice.model.row_map.layout.values
+    assert signal >= 280
+    assert noise <= 60
+    assert choice.frequency_cutoff.size == choice.verdict.size
+    assert choice.frequency_cutoff.costs[0].value > 0.02
 
 
-@pytest.mark.parametrize(
-    ("drop", "error", "rise", "passed"),
-    [
-        (0.0007, 0.0001, 0, True),
-        (0.0007, 0.0005, 0, False),
-        (-0.0001, 0.01, 0, True),
-        (0.0001, 0.01, 0, False),
-        (-0.005, 0.0001, 0.002, False),
-    ],
-)
-def test_a_pass_needs_a_margin_for_noise_and_logloss_to_hold(drop, error, rise, passed):
-    assert verdict(drop, error, rise).passed is passed
+def test_distilling_lets_kept_values_take_over_from_their_dropped_copies():
+    random = np.random.default_rng(0)
+    item = random.integers(0, 30, 10_000)
+    full, *_ = prepared(from_codes(np.column_stack([item, item]), random.logistic(size=10_000) < (item - 15) / 5))
+    row_map = RowMap.keeping(full.layout, full.layout.value_mask() & (np.arange(62) < 31))
+    before = full.predict(full.dataset.test).outputs
+    cut, distilled = (
+        np.abs(model.predict(full.dataset.test).outputs - before).mean()
+        for model in (Distiller(full).cut(row_map), Distiller(full).distilled(row_map))
+    )
+    assert distilled < cut / 3
+    np.testing.assert_array_equal(full.predict(full.dataset.test).outputs, before)
 
 
-def test_confidence_follows_the_error():
-    assert verdict(0.001, 0.002).confidence == pytest.approx(0.5)
-    assert verdict(0.0, 0.0005).confidence == pytest.approx(0.977, abs=0.001)
-
-
-@given(st.integers(1, 100_000))
-def test_the_search_lands_just_above_the_true_need_in_few_trials(needed):
-    tried = set()
-
-    def judge(rows):
-        tried.add(rows)
-        return verdict(0.0 if rows >= needed else 0.01, 0.0, rows=rows)
-
-    assert needed <= smallest_passing(judge, 100_000, 1).rows <= max(3.4 * needed, 10)
-    assert len(tried) <= 6
-
-
-@pytest.mark.parametrize(
-    ("first_drop", "second_drop", "rows"), [(0.0012, -0.0012, 2), (0.0012, 0, 40), (0.0012, 0.0012, 40), (0.01, -1, 40)]
-)
-def test_after_a_lucky_full_model_sizes_are_judged_against_the_mean_of_two(monkeypatch, first_drop, second_drop, rows):
-    def measured(gate, size, trials):
-        drop = second_drop if trials[0].has_new_reference else first_drop
-        return verdict(drop * (size < 40), 0.0005, rows=size)
-
-    monkeypatch.setattr(Gate, "_measured", measured)
-    assert Gate(main_effects()[0], quick_trainer(), rank, 0.001).search(1).rows == rows
-
-
-def test_full_models_that_disagree_lower_the_confidence():
-    joined = verdict(0.004, 0.004).joined(verdict(-0.002, 0.004))
-    assert (joined.auc_drop.value, joined.auc_drop.error) == pytest.approx((0.001, 0.005))
-    assert joined.confidence == pytest.approx(0.5)
-
-
-def test_an_unsure_pass_needs_a_larger_size_to_pass_too():
-    def judge(rows):
-        return (
-            verdict(0.0, 0.0, rows=rows) if rows == 1000 else verdict(-0.0001 if rows >= 50 else 0.01, 0.01, rows=rows)
-        )
-
-    assert smallest_passing(judge, 1000, 1).rows == 70
-
-
-@pytest.mark.parametrize("judging_rows", [100, 40_000], ids=["halved", "cross-fitted"])
-def test_judging_rows_neither_train_score_nor_stop(monkeypatch, judging_rows):
-    monkeypatch.setattr(gate_module, "JUDGING_ROWS", judging_rows)
-    gate = Gate(main_effects()[0], quick_trainer(), rank, 0.001)
-    assert gate.judged_on == ("training rows" if judging_rows > 100 else "validation rows")
-
-    def rows_of(split):
-        stored = np.arange(len(split)) if split.selected is None else split.selected
-        return {(id(split.shards[0]), row) for row in stored}
-
-    for trial in gate._trials:
-        dataset = trial.attempt.dataset
-        assert not rows_of(trial.judging) & (rows_of(dataset.train) | rows_of(dataset.valid))
-        assert dataset.occurrences.sum() == 2 * len(dataset.train)
-
-
-@pytest.mark.parametrize("fine_tuned", [False, True])
-def test_the_search_drops_noise_and_keeps_signal(monkeypatch, fine_tuned):
-    if fine_tuned:
-        monkeypatch.setattr(gate_module, "FINE_TUNING_ROWS", 0)
-    monkeypatch.setattr(gate_module, "JUDGING_ROWS", 2000)
-    dataset, _ = main_effects(50_000, (20, 1000), (1.5, 0.0))
-    gate = Gate(dataset, quick_trainer(epochs=4), rank, 0.002)
-    chosen = smallest_passing(gate.judge, dataset.candidates, 1)
-    signal, noise = gate.final.shrunk(chosen.rows).model.layout.values
-    assert signal >= 13
+def test_each_head_keeps_the_field_that_it_needs():
+    random = np.random.default_rng(0)
+    codes = random.integers(0, (10, 10, 200), (20_000, 3))
+    effects = np.linspace(-1.5, 1.5, 10)[codes[:, :2]]
+    labels = np.column_stack([random.logistic(size=20_000) < effects[:, 0], random.normal(50 + effects[:, 1])])
+    task, dataset = Task((Head("click"), NumericHead.fitted("time", labels[:, 1]))), from_codes(codes, labels[:, 0])
+    parts = np.split(task.scaled(labels).astype("f4"), [16_000, 18_000])
+    splits = {
+        name: getattr(dataset, name).with_targets(Targets.of(task, part))
+        for name, part in zip(("train", "valid", "test"), parts, strict=True)
+    }
+    choice = choose(*prepared(replace(dataset, **splits)), 0.003)
+    for_click, for_time, noise = choice.model.row_map.layout.values
+    assert min(for_click, for_time) >= 8
     assert noise <= 100
+    assert set(choice.verdict.by_head) == {"click", "time"}
+
+
+def test_a_users_model_is_judged_on_a_ladder_of_maps():
+    torch.manual_seed(0)
+    table, ids = nn.Embedding(200, 1), torch.randint(200, (12_000,))
+    table.weight.data[40:] *= 0.01
+    labels = table(ids)[:, 0].sigmoid().bernoulli().detach()
+    batches = list(zip(ids.split(1000), labels.split(1000), strict=True))
+    train, judging = batches[:6], batches[6:]
+    hooked = HookedModel(nn.Sequential(table), lambda model, batch: (model(batch[0])[:, 0], batch[1]), "logit")
+    full = ModuleLearner(hooked, TableUsage(hooked, train, keep_rows=False).ids, ONE_LABEL)
+    worth = np.append(0, table.weight.detach().abs())
+    taught = Targets(ONE_LABEL, ONE_LABEL.expected(full.predict(train).outputs))
+
+    def cut(size):
+        return full.under(RowMap.keeping(full.layout, worth >= np.sort(worth)[-size]), np.ones(201))
+
+    def tuned(size):
+        return cut(size).tuned(train, taught, Schedule(pace=0.1, epochs=1))
+
+    chosen = smallest_passing(Gate(full, 200, judging, 0.001), ladder(200), cut, [tuned])
+    assert 30 <= chosen.verdict.size <= 150
+    measured = auc_drop(full.predict(judging).only, chosen.model.predict(judging).only).value
+    assert chosen.verdict.costs[0].measured == pytest.approx(measured)
+
+
+def test_judging_rows_are_the_later_half_in_the_order_of_time():
+    dataset = main_effects(2000)[0]
+    times = np.random.default_rng(0).permutation(200).astype(float)
+    rest, judging = set_aside(dataset, times, seed=0)
+    assert judging.is_timed
+    assert times[judging.rows.selected].tolist() == list(range(100, 200))
+    assert times[rest.valid.selected].max() == 99
+
+
+@pytest.mark.parametrize("times", [None, np.arange(20.0), np.full(20, np.nan)], ids=["none", "known", "given rows"])
+def test_a_lone_positive_stops_training_and_no_row_does_both(times):
+    dataset = from_codes(np.zeros((200, 1), int), np.arange(200) % 20 == 19)
+    rest, judging = set_aside(dataset, times, seed=0)
+    assert rest.valid.labels.sum() == 1
+    assert sorted([*rest.valid.selected, *judging.rows.selected]) == list(range(20))
+
+
+def test_validation_rows_that_leave_none_to_judge_are_refused():
+    with pytest.raises(InputError, match="leave none to judge"):
+        set_aside(from_codes(np.zeros((20, 1), int), np.arange(20) % 2), None, seed=0)
+
+
+ROWS = clicks(6000).with_columns(at=pl.int_range(pl.len()))
+LATER_HALF = ROWS[5100:5400]
+
+
+def select(rows=ROWS, **options):
+    return effselect.select(rows, time="at", **QUICK | {"max_auc_drop": 0.02} | options)
+
+
+@pytest.fixture(scope="module")
+def full_outputs():
+    return select(keep="100%").predict(LATER_HALF)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"method": "hashing", "max_auc_drop": 0.1},
+        {"method": "frequency-hashing"},
+        {"method": "optfs"},
+        {"method": "pfi"},
+        {"method": "effselect", "keep": "30%", "max_auc_drop": 0.1},
+    ],
+    ids=str,
+)
+def test_the_stored_model_is_the_judged_one_against_the_full_model(full_outputs, options):
+    run, labels = select(**options), LATER_HALF["click"].to_numpy()
+    gate = run.record["gate"]
+    measured = auc_drop(Outcomes(full_outputs, labels), Outcomes(run.predict(LATER_HALF), labels)).value
+    assert gate["rows"] < run.record["values"]["candidates"]
+    assert gate["judged_rows"] == len(LATER_HALF)
+    assert gate["auc_drop"]["measured"] == pytest.approx(measured, abs=1e-4)
+
+
+@pytest.mark.parametrize("are_later", [True, False])
+def test_given_validation_rows_are_ordered_by_time_only_if_they_follow_the_training_rows(are_later):
+    rows = ROWS if are_later else ROWS.sample(fraction=1, shuffle=True, seed=0)
+    dataset = read(rows[:5000], DataOptions(label="click", time="at", valid=rows[5000:5500], test=rows[5500:]))
+    assert (later_validation_times(dataset) is not None) == are_later
+
+
+def test_the_judging_labels_shape_no_model():
+    flipped = ROWS.with_columns(click=pl.when(pl.col("at") >= 5100).then(1 - pl.col("click")).otherwise("click"))
+    first, second = (select(rows, keep="30%", max_auc_drop=0.3) for rows in (ROWS, flipped))
+    assert (first.path / "model.safetensors").read_bytes() == (second.path / "model.safetensors").read_bytes()
+    assert first.record["gate"]["auc_drop"] != second.record["gate"]["auc_drop"]
+
+
+def test_a_search_resumes_without_training_again(tmp_path):
+    dataset, judging = set_aside(main_effects(6000, (20, 300))[0], None, seed=0)
+
+    def search():
+        trainer = replace(quick_trainer(epochs=3), checkpoints=Checkpoints(tmp_path))
+        full = BuiltInLearner.trained(dataset, trainer, "full")
+        return choose(full, Ranking.by_count(dataset, None, 0), judging, 0.01).trials
+
+    first = search()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TrainingLoop, "run", lambda *_, **__: pytest.fail("trained again"))
+        assert search() == first

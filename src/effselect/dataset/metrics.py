@@ -42,12 +42,8 @@ class Outcomes:
 
         Their mean over either class is the AUC, and their spread gives its variance (DeLong et al., 1988).
         """
-        _, level = np.unique(self.outputs, return_inverse=True)
         positive, weights = self.labels == 1, self.row_weights()
-        negatives, positives = (np.bincount(level, weights * side) for side in (~positive, positive))
-        negatives_below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
-        positives_above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-        return np.where(positive, negatives_below[level], positives_above[level])
+        return np.where(positive, *placements_by_class(self.outputs, weights * positive, weights * ~positive))
 
     def group_auc(self, groups: np.ndarray) -> float | None:
         """The mean AUC within groups, by their weight. None where no group has both classes."""
@@ -145,6 +141,17 @@ def quality_drop(reference: Outcomes, other: Outcomes) -> Estimate:
         return auc_drop(reference, other)
     rise, loss = loss_rise(reference, other), max(reference.loss(), 1e-300)
     return Estimate(rise.value / loss, rise.error / loss)
+
+
+def placements_by_class(outputs: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """`[2, rows]`: the share of the negatives below each row, and of the positives above it. Ties count half.
+
+    `positives` and `negatives` are each row's weight in that class.
+    """
+    _, level = np.unique(outputs, return_inverse=True)
+    by_level = np.array([np.bincount(level, negatives), np.bincount(level, positives)])
+    below = (by_level.cumsum(1) - by_level / 2) / by_level.sum(1, keepdims=True)
+    return np.array([below[0][level], 1 - below[1][level]])
 
 
 def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> Estimate:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import xxhash
 
 from effselect.dataset.layout import Layout, shared_row
 
@@ -54,6 +55,11 @@ class RowMap:
     @property
     def is_full(self) -> bool:
         return self.layout == self.source and np.array_equal(self.rows, self.full(self.source).rows)
+
+    @property
+    def digest(self) -> str:
+        """The same for equal maps of one source, so that it can name what was trained on one."""
+        return xxhash.xxh3_64_hexdigest(b"".join(array.tobytes() for array in self.arrays().values()))
 
     def table_ids(self, hashes: np.ndarray | None = None) -> np.ndarray:
         """For each id of `source`, its position in the table. Only hashed rows need each value's hash."""

@@ -128,7 +128,8 @@ class Split:
         if self.selected is not None or other.selected is not None:
             these, others = (split._stored_rows(np.arange(len(split))) for split in (self, other))
             selected = np.concatenate([these, others + self._shard_ends[-1]])
-        return replace(self, shards=self.shards + other.shards, selected=selected)
+        given = None if self.given_targets is None else self.given_targets.joined(other.targets)
+        return replace(self, shards=self.shards + other.shards, selected=selected, given_targets=given)
 
     @cached_property
     def held(self) -> np.ndarray | None:

@@ -162,6 +162,11 @@ class Targets:
     def take(self, rows: Array | slice) -> Self:
         return self.map(lambda array: array[rows])
 
+    def joined(self, other: Self) -> Self:
+        """These rows followed by the other's, without offsets."""
+        weights = [np.ones(part.values.shape, "f4") if part.weights is None else part.weights for part in (self, other)]
+        return type(self)(self.task, np.concatenate([self.values, other.values]), np.concatenate(weights))
+
     def of_head(self, number: int) -> Self:
         return replace(self.map(lambda array: array[:, number : number + 1]), task=Task((self.task.heads[number],)))
 

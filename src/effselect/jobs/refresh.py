@@ -24,7 +24,7 @@ from effselect.refresh.options import RefreshOptions
 from effselect.refresh.replacement import Decision, calibration_mask, judge
 from effselect.refresh.today import Today
 from effselect.refresh.warm_start import bring_up_to_date, carried_model
-from effselect.runs.gate_figures import GateFigures, verdict_figures
+from effselect.runs.gate_figures import JUDGED_ON, GateFigures, verdict_figures
 from effselect.runs.inheriting import require_unchanged
 from effselect.runs.record import EVIDENCE, SCORES, VOCABULARY, JsonObject
 from effselect.runs.record_types import (
@@ -141,9 +141,7 @@ class RefreshJob(TableJob):
             limit = DEFAULT_MAX_AUC_DROP if limit is None else limit
             # Processors may round differently, and all ranks must decide alike.
             decision, verdict = ranks.on_first(
-                lambda: judge(
-                    before.valid.only, after.valid.only, calibrating, len(kept), limit, has_shifted=has_shifted
-                )
+                lambda: judge(before.valid.heads, after.valid.heads, calibrating, len(kept), limit, has_shifted=has_shifted)
             )
             gate = self._gate(decision, verdict)
             if decision == "keep":
@@ -156,16 +154,17 @@ class RefreshJob(TableJob):
         if decision == "fail":
             raise GateError(
                 f"On the held-out rows the refreshed model is worse than that of {self.previous.path}, and nothing "
-                f"was written: {verdict}. Check today's data, keep more, or raise --max-auc-drop."
+                f"was written: {verdict.changes}. Check today's data, keep more, or raise --max-auc-drop."
             )
         if decision == "keep" and (asked := table_changes(self.recorded, self.previous)):
             raise GateError(
                 f"{flag(asked[0])} asks for another table, but the held-out rows do not show that its "
-                f"model is no worse than that of {self.previous.path}, and nothing was written: {verdict}. "
+                f"model is no worse than that of {self.previous.path}, and nothing was written: {verdict.changes}. "
                 "Give more rows, leave the option out, or raise --max-auc-drop."
             )
-        figures = replace(verdict_figures(verdict), passed=decision == "replace")
-        return GateFigures(**vars(figures), judged_on="validation rows", trials=[figures])
+        # A refresh has a rule of its own, which the verdict's words do not describe.
+        figures = replace(verdict_figures(verdict), passed=decision == "replace", reason=verdict.changes, missed=None)
+        return GateFigures(**vars(figures), judged_on=JUDGED_ON, trials=[figures])
 
 
 def _refreshable(given: Given) -> Run:

@@ -15,8 +15,9 @@ from effselect.jobs.table_job import RunContents, TableJob
 from effselect.learners.built_in import BuiltInLearner
 from effselect.options import Given, picked
 from effselect.reading.sources import inputs_by_split
+from effselect.reading.splits.events import later_validation_times
 from effselect.refresh.first_run import first_state
-from effselect.runs.gate_figures import GateFigures, verdict_figures
+from effselect.runs.gate_figures import GateFigures, gate_figures
 from effselect.runs.record import SCORES, VOCABULARY
 from effselect.runs.record_types import (
     SelectRecord,
@@ -26,12 +27,12 @@ from effselect.runs.values import candidate_values, named_values, scores_table, 
 from effselect.scoring.methods import require_used, score
 from effselect.selection.budget import Budget
 from effselect.selection.estimate import estimated_drops
-from effselect.selection.gate import Gate
+from effselect.selection.gated import choose
+from effselect.selection.holdout import set_aside
 from effselect.selection.options import SelectionOptions
 from effselect.selection.ranking import Ranking
 from effselect.selection.retraining import better_plan, retrained
 from effselect.training.hooks import Schedule
-from effselect.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,6 @@ class _Choice:
     selected: BuiltInLearner | None = None
     full: BuiltInLearner | None = None
     gate: GateFigures | None = None
-    is_fine_tuned: bool = False
 
 
 class _SelectJob(TableJob):
@@ -77,7 +77,7 @@ class _SelectJob(TableJob):
             self.always_kept = np.flatnonzero(dataset.layout.value_mask())[named]
         # How many values are required does not depend on their scores, so a budget is refused before any work.
         by_count = Ranking.by_count(dataset, self.always_kept, selection.min_per_field)
-        self.fewest_rows, self.budget_rows = int(by_count.required.sum()), None
+        self.budget_rows = None
         if selection.keep is not None:
             self.budget_rows = Budget.parse(selection.keep).rows(dataset.layout, self.settings.model.columns)
             by_count.require_room(self.budget_rows)
@@ -113,15 +113,15 @@ class _SelectJob(TableJob):
         files = {SCORES: scores, VOCABULARY: vocabulary_table(scores)}
         return RunContents(record, model, files | (state.parquet_files() if state else {}))
 
-    def _rank(self, dataset: Dataset, trainer: Trainer) -> Ranking:
-        scores = score(dataset, self.settings.scoring, trainer)
+    def _rank(self, dataset: Dataset) -> Ranking:
+        scores = score(dataset, self.settings.scoring, self.trainer)
         rule = self.settings.scoring.field_rule or "fit"
         return Ranking(dataset, scores, self.always_kept, self.selection.min_per_field, rule)
 
     def _by_budget(self) -> _Choice:
         assert self.budget_rows is not None
         with self.workspace.stage("score"):
-            ranking = self._rank(self.dataset, self.trainer)
+            ranking = self._rank(self.dataset)
             row_map = better_plan(ranking, self.budget_rows, self.dataset, self.trainer)
         if self.budget_rows and not row_map.size:
             logger.warning("No whole field fits --keep %s, so no value is kept.", self.selection.keep)
@@ -135,31 +135,24 @@ class _SelectJob(TableJob):
             )
 
     def _by_gate(self, tolerance: float) -> _Choice:
-        gate = Gate(self.dataset, self.trainer, self._rank, tolerance, searching=self.budget_rows is None)
+        dataset, judging = set_aside(self.dataset, later_validation_times(self.dataset), self.trainer.seed)
         with self.workspace.stage("score"):
-            ranking = gate.final.ranking
+            ranking = self._rank(dataset)
         with self.workspace.stage("full"):
-            full = gate.final.full
+            full = BuiltInLearner.trained(dataset, self.trainer, "full model")
         with self.workspace.stage("search"):
-            if self.budget_rows is None:
-                verdict = gate.search(max(self.fewest_rows, 1))
-            else:
-                verdict = gate.judge(self.budget_rows)
-        if not verdict.passed:
+            choice = choose(full, ranking, judging, tolerance, self.budget_rows)
+        if not choice.verdict.passed:
             raise GateError(
-                f"--keep {self.selection.keep} misses the gate, and nothing was written: {verdict}. "
+                f"--keep {self.selection.keep} misses the gate, and nothing was written: {choice.verdict}. "
                 "Keep more, raise --max-auc-drop, or leave --keep out to search for a size."
             )
-        with self.workspace.stage("retrain"):
-            selected = gate.final.shrunk(verdict.rows)
-        trials = [verdict_figures(gate.verdicts[rows]) for rows in sorted(gate.verdicts)]
-        figures = GateFigures(**vars(verdict_figures(verdict)), judged_on=gate.judged_on, trials=trials)
-        return _Choice(ranking, selected.row_map, selected, full, figures, gate.final.fine_tunes(selected.row_map))
+        return _Choice(ranking, choice.model.row_map, choice.model, full, gate_figures(choice))
 
     def _refit(self, choice: _Choice) -> BuiltInLearner:
         """With no rows left to validate on, the epochs and the calibration are those of an earlier training."""
         assert choice.selected is not None
-        earlier = choice.full if choice.full and choice.is_fine_tuned else choice.selected
+        earlier = choice.selected
         smaller = choice.row_map.apply(self.dataset)
         everything = smaller.with_training_rows(smaller.train.joined(smaller.valid).joined(smaller.test))
         schedule = Schedule(epochs=earlier.history.best.epoch, early_stopping=False)

@@ -1,32 +1,98 @@
 """The gate's part of a run's record. A field's name is its key in `run.json`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from effselect.dataset.metrics import Estimate
-from effselect.selection.verdict import Verdict
+from effselect.selection.gated import GatedChoice
+from effselect.selection.verdict import Cost, Metric, Verdict
+
+JUDGED_ON = "validation rows"
 
 
 @dataclass(frozen=True)
-class VerdictFigures:
-    """What a table of `rows` lost on held-out examples, and what it was allowed to."""
+class CostFigures(Estimate):
+    """The gate's estimate of a loss, with what it was joined from."""
+
+    expected: float | None = None
+    """If the full model's predictions were the truth."""
+    measured: float | None = None
+    """On the labels alone."""
+
+
+@dataclass(frozen=True)
+class HeadFigures:
+    """What a target lost, and what it was allowed to. A label has the first four, and a number the last two."""
+
+    auc_drop: CostFigures | None = None
+    max_auc_drop: float | None = None
+    logloss_rise: CostFigures | None = None
+    max_logloss_rise: float | None = None
+    mse_rise: CostFigures | None = None
+    max_mse_rise: float | None = None
+
+
+@dataclass(frozen=True)
+class Miss:
+    head: str
+    metric: str
+    """`auc`, `logloss` or `mse`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictFigures(HeadFigures):
+    """What a table of `rows` lost on held-out examples. Of several targets, each metric is that of its weakest."""
 
     rows: int
     judged_rows: int
-    auc_drop: Estimate
-    logloss_rise: Estimate
-    max_auc_drop: float
-    max_logloss_rise: float
     passed: bool
     confidence: float
+    reason: str | None = None
+    """Why it passed or failed, in words."""
+    missed: Miss | None = None
+    heads: dict[str, HeadFigures] | None = None
+    """For any task but one label."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GateFigures(VerdictFigures):
     """The verdict on the chosen size, with those on every size that was tried, smallest first."""
 
     judged_on: str
     trials: list[VerdictFigures]
+    frequency_cutoff: VerdictFigures | None = None
+    """The verdict on as many of the most frequent values, tuned alike."""
+
+
+def gate_figures(choice: GatedChoice) -> GateFigures:
+    return GateFigures(
+        **vars(verdict_figures(choice.verdict)),
+        judged_on=JUDGED_ON,
+        trials=[*map(verdict_figures, choice.trials)],
+        frequency_cutoff=choice.frequency_cutoff and verdict_figures(choice.frequency_cutoff),
+    )
 
 
 def verdict_figures(verdict: Verdict) -> VerdictFigures:
-    return VerdictFigures(**vars(verdict), passed=verdict.passed, confidence=verdict.confidence)
+    heads = verdict.by_head
+    is_one_label = len(heads) == 1 and verdict.costs[0].metric == "auc"
+    return VerdictFigures(
+        **vars(_weakest(verdict.costs)),
+        rows=verdict.size,
+        judged_rows=verdict.judged_rows,
+        passed=verdict.passed,
+        confidence=verdict.confidence,
+        reason=str(verdict),
+        missed=None if verdict.passed else Miss(verdict.deciding.head, verdict.deciding.metric),
+        heads=None if is_one_label else {head: _weakest(costs) for head, costs in heads.items()},
+    )
+
+
+def _weakest(costs: Sequence[Cost]) -> HeadFigures:
+    """For each metric, the cost that is least sure to be within its limit."""
+
+    def of(metric: Metric) -> tuple[CostFigures | None, float | None]:
+        cost = min((cost for cost in costs if cost.metric == metric), key=lambda cost: cost.margin, default=None)
+        return (CostFigures(cost.value, cost.error, cost.expected, cost.measured), cost.limit) if cost else (None, None)
+
+    return HeadFigures(*of("auc"), *of("logloss"), *of("mse"))

@@ -181,7 +181,12 @@ _SENTENCES: dict[str, Callable[[Any], str]] = {
 def caveats(record: TrainingRecord) -> list[str]:
     """How far the figures can be trusted."""
     notes = []
-    if isinstance(record, TableRecord) and (gate := record.gate) and gate.rows < record.values.candidates:
+    if (
+        isinstance(record, TableRecord)
+        and (gate := record.gate)
+        and gate.auc_drop
+        and gate.rows < record.values.candidates
+    ):
         change = "refresh" if isinstance(record, RefreshRecord) else "size"
         changed = "changed" if gate.passed else "would have changed"
         notes.append(

@@ -1,88 +1,101 @@
 """Whether a smaller model is good enough, and how sure that is."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist, fmean
-from typing import Self
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
 
-import numpy as np
+from effselect.dataset.task import Head, NumericHead
 
-from effselect.dataset.metrics import Estimate, Outcomes, auc_drop, loss_rise
+CONFIDENCE = 0.9
+# A head's loss may rise by this multiple of the allowed AUC drop, as a share of itself: by default 0.25%.
+LOSS_MULTIPLE = 2.5
 
-CONFIDENCE = 0.8
-# Logloss may rise by this multiple of the allowed AUC drop, as a share of itself: by default 0.25%.
-LOGLOSS_MULTIPLE = 2.5
+Metric = Literal["auc", "logloss", "mse"]
+_WORDS = {"auc": "AUC", "logloss": "logloss", "mse": "mean squared error"}
+
+
+def loss_metric(head: Head) -> tuple[Metric, float]:
+    """What a head's loss is called, and the factor that turns it into the user's units."""
+    return ("mse", head.squared_error(1.0)) if isinstance(head, NumericHead) else ("logloss", 1.0)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """How much worse than the reference model one head is, by one metric."""
+
+    head: str
+    metric: Metric
+    value: float
+    error: float
+    """The best estimate, and its standard error."""
+    limit: float
+    measured: float | None
+    """On the labels alone, where they give the metric."""
+    expected: float | None = None
+    """If the reference's predictions were the truth, where that was asked."""
+
+    @property
+    def margin(self) -> float:
+        """How many standard errors lie between the estimate and the limit."""
+        room = self.limit - self.value
+        return room / self.error if self.error else math.copysign(math.inf, room)
+
+    def __str__(self) -> str:
+        sign, digits = -1 if self.metric == "auc" else 1, ".3g" if self.metric == "mse" else ".4f"
+        change = f"{sign * self.value:+{digits}} +/- {self.error:{digits}}"
+        return f"{_WORDS[self.metric]} changed by {change} (limit {sign * self.limit:+.2g})"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A table size against the full model, on rows that took no part in making either."""
+    """One model against a reference, on rows that took no part in making either."""
 
-    rows: int
-    """Table rows besides OOV."""
+    size: int
+    """In its ladder's unit: for `select`, table rows besides OOV."""
     judged_rows: int
-    auc_drop: Estimate
-    logloss_rise: Estimate
-    max_auc_drop: float
-    max_logloss_rise: float
-
-    @classmethod
-    def of(cls, rows: int, pairs: Sequence[tuple[Outcomes, Outcomes]], max_auc_drop: float) -> Self:
-        """`pairs` holds the full and the smaller model's outcomes on each of some equal, disjoint folds."""
-        return cls(
-            rows,
-            sum(len(full.labels) for full, _ in pairs),
-            _pooled([auc_drop(*pair) for pair in pairs]),
-            _pooled([loss_rise(*pair) for pair in pairs]),
-            max_auc_drop,
-            LOGLOSS_MULTIPLE * max_auc_drop * fmean(full.loss() for full, _ in pairs),
-        )
-
-    def joined(self, other: Self) -> Self:
-        """Against the mean of two full models, judged on the same rows. Their disagreement adds to the error."""
-
-        def mean(own: Estimate, its: Estimate) -> Estimate:
-            error = math.hypot((own.error + its.error) / 2, (own.value - its.value) / 2)
-            return Estimate((own.value + its.value) / 2, error)
-
-        return replace(
-            self,
-            judged_rows=max(self.judged_rows, other.judged_rows),
-            auc_drop=mean(self.auc_drop, other.auc_drop),
-            logloss_rise=mean(self.logloss_rise, other.logloss_rise),
-        )
-
-    def __str__(self) -> str:
-        drop, rise = self.auc_drop, self.logloss_rise
-        return (
-            f"AUC changed by {-drop.value:+.4f} +/- {drop.error:.4f} (limit -{self.max_auc_drop:g}) and "
-            f"logloss by {rise.value:+.4f} +/- {rise.error:.4f} (limit +{self.max_logloss_rise:.2g})"
-        )
+    costs: tuple[Cost, ...]
 
     @property
-    def passed(self) -> bool:
-        """Each loss is under its limit by a margin for noise.
+    def margin(self) -> float:
+        """The least of any cost. Unlike the confidence, it tells apart models that are all but sure."""
+        return min(cost.margin for cost in self.costs)
 
-        The margin is never more than the limit: where rows are too few for confidence,
-        a model passes if it measures no worse than the full one.
-        """
-        errors = NormalDist().inv_cdf(CONFIDENCE)
-        return all(loss.value + min(errors * loss.error, limit) <= limit for loss, limit in self._limits)
+    @property
+    def deciding(self) -> Cost:
+        """The first cost that is beyond its limit, or else the one that is least sure to be within it."""
+        return min(self.costs, key=lambda cost: -math.inf if cost.value > cost.limit else cost.margin)
 
     @property
     def confidence(self) -> float:
-        """The probability that the true loss is within its limit, for the less certain of the two."""
-        return min(
-            NormalDist(loss.value, loss.error).cdf(limit) if loss.error else float(loss.value <= limit)
-            for loss, limit in self._limits
-        )
+        """The probability that every cost is within its limit.
+
+        One head's metrics move together, so its weaker one counts. Heads are taken to be independent.
+        """
+        return math.prod(NormalDist().cdf(min(cost.margin for cost in costs)) for costs in self.by_head.values())
 
     @property
-    def _limits(self) -> tuple[tuple[Estimate, float], ...]:
-        return (self.auc_drop, self.max_auc_drop), (self.logloss_rise, self.max_logloss_rise)
+    def passed(self) -> bool:
+        return self.confidence >= CONFIDENCE
 
+    @property
+    def by_head(self) -> dict[str, tuple[Cost, ...]]:
+        return {cost.head: tuple(other for other in self.costs if other.head == cost.head) for cost in self.costs}
 
-def _pooled(estimates: Sequence[Estimate]) -> Estimate:
-    error = np.linalg.norm([estimate.error for estimate in estimates]) / len(estimates)
-    return Estimate(fmean(estimate.value for estimate in estimates), float(error))
+    @property
+    def changes(self) -> str:
+        """Every metric of the deciding head, in words."""
+        return self._of_deciding_head(" and ".join(map(str, self.by_head[self.deciding.head])))
+
+    def __str__(self) -> str:
+        """Why it passed or failed."""
+        change = self._of_deciding_head(str(self.deciding))
+        if self.passed:
+            return f"{change}, which is within the limit with {min(self.confidence, 0.99):.0%} confidence"
+        if self.margin < 0:
+            return f"{change}, which is beyond the limit"
+        confidence = f"{math.floor(100 * self.confidence)}% confidence, where {CONFIDENCE:.0%} is needed"
+        return f"{change}, but {self.judged_rows:,} rows give only {confidence}"
+
+    def _of_deciding_head(self, text: str) -> str:
+        return f"for {self.deciding.head}, {text}" if len(self.by_head) > 1 else text

@@ -3,6 +3,8 @@
 Id dropout, weight decay and averaging each leave logits a little too cautious, and pruning moves them again.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from effselect.dataset.metrics import Outcomes, Predictions
@@ -13,11 +15,29 @@ SHIFT_SPREAD = 0.2
 MAX_ROWS = 500_000
 NEWTON_STEPS = 4
 MAX_STEP = (0.2, 1.0)
+# Each fit starts where the last one ended, so together they reach a scale of 6 and a shift of 12.
+REFITS = 3
 
 
 def fit_calibration(predictions: Predictions) -> np.ndarray:
     """As a model's `calibration`: the scales, then the shifts, with a column for each of several heads."""
     return np.array([_scale_and_shift(outcomes) for outcomes in predictions.heads], np.float32).T.squeeze()
+
+
+def recalibrated(outcomes: Outcomes) -> Outcomes:
+    """The outcomes of a model that may be far from calibrated, with the scale and shift that suit its labels.
+
+    Outputs that barely vary say too little about their scale to move it, so a standard deviation of 1 is tried too.
+    """
+
+    def fitted(outputs: np.ndarray) -> Outcomes:
+        for _ in range(REFITS):
+            scale, shift = _scale_and_shift(replace(outcomes, outputs=outputs))
+            outputs = outputs * scale + shift
+        return replace(outcomes, outputs=outputs)
+
+    given, centre = outcomes.outputs, outcomes.outputs.mean()
+    return min(fitted(given), fitted(centre + (given - centre) / (given.std() or 1)), key=Outcomes.loss)
 
 
 def _scale_and_shift(outcomes: Outcomes) -> tuple[float, float]:

@@ -18,8 +18,6 @@ class Schedule:
     """Multiplies the learning rates and the weight decay."""
     epochs: float = math.inf
     """Stop at the first validation that reaches this."""
-    may_stay: bool = False
-    """Whether the starting weights count among those that the best is chosen from."""
     early_stopping: bool = True
     """Without it, the last weights are kept, uncalibrated, and the validation rows decide nothing."""
 

@@ -46,8 +46,6 @@ class TrainingLoop:
         if stored := checkpoints.load(last_epoch_of(name)):
             state.load(*stored)
             del stored
-        elif self.schedule.may_stay:
-            self._validate()
         while state.epoch < epochs:
             description = f"Training the {name}, epoch {state.epoch + 1}"
             with progress.task(description, len(self.stepper.dataset.train)) as advance:

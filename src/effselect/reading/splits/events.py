@@ -43,6 +43,16 @@ def event_times(dataset: Dataset) -> dict[str, np.ndarray] | None:
     return _stored_times(dataset.folder) if (dataset.folder / ORDERED_BY_TIME).exists() else None
 
 
+def later_validation_times(dataset: Dataset) -> np.ndarray | None:
+    """The validation rows' times, if they follow the training rows: by a split by time, or as the user gave them."""
+    assert dataset.folder is not None
+    if not (times := _stored_times(dataset.folder)):
+        return None
+    latest = np.nanmax(times["train"], initial=-np.inf)
+    are_later = (dataset.folder / ORDERED_BY_TIME).exists() or np.mean(times["valid"] > latest) > 0.5
+    return times["valid"] if are_later else None
+
+
 def _stored_times(folder: Path) -> dict[str, np.ndarray] | None:
     paths = {
         name: [shard_folder(folder, name, rank) / f"{TIMES}.npy" for rank in range(ranks.count())] for name in SPLITS

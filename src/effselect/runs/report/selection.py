@@ -57,8 +57,10 @@ def _gate_chart(record: TableRecord, gate: GateFigures) -> Chart:
 
     def point(trial: VerdictFigures) -> tuple[float, float, float]:
         drop = trial.auc_drop
+        assert drop is not None
         return max(trial.rows, 1), -drop.value, INTERVAL_ERRORS * drop.error
 
+    assert gate.max_auc_drop is not None
     smallest, limit = point(gate.trials[0])[0], -gate.max_auc_drop
     reference = "previous model" if isinstance(record, RefreshRecord) else "full model"
     traces = [
