@@ -91,7 +91,6 @@ def one_run(data: pl.DataFrame, options: dict, hidden: tuple[int, ...], *, anew:
         "error": record["test_auc_drop"]["error"],
         "confidence": record["gate"]["confidence"],
         "trainings": sum(record["seconds"].values()) / record["seconds"]["full"],
-        "gate": record["gate"],
     }
     if anew:
         dataset = read(data, DataOptions(**options))
@@ -123,7 +122,7 @@ def results(part: str, arguments: argparse.Namespace) -> Iterator[dict]:
                 if rows:
                     data, options["test"] = part_of(data, rows, "time" in options, options["seed"] + rows)
                 path.write_text(json.dumps(one_run(data, options, arguments.hidden, anew=bool(rows))))
-            yield {"set": name, "rows": rows} | {k: v for k, v in json.loads(path.read_text()).items() if k != "gate"}
+            yield {"set": name, "rows": rows} | json.loads(path.read_text())
 
 
 def print_promise(runs: pl.DataFrame) -> None:

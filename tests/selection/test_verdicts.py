@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from effselect.dataset import Head, NumericHead, Targets, Task
 from effselect.dataset.metrics import Outcomes, Predictions, auc_drop
 from effselect.dataset.task import ONE_LABEL, sigmoid
-from effselect.runs.gate_figures import verdict_figures
 from effselect.refresh.replacement import judge
+from effselect.runs.gate_figures import verdict_figures
 from effselect.runs.json_form import to_json
 from effselect.selection.differences import Reference
 from effselect.selection.gate import Gate

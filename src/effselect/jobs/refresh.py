@@ -141,7 +141,9 @@ class RefreshJob(TableJob):
             limit = DEFAULT_MAX_AUC_DROP if limit is None else limit
             # Processors may round differently, and all ranks must decide alike.
             decision, verdict = ranks.on_first(
-                lambda: judge(before.valid.heads, after.valid.heads, calibrating, len(kept), limit, has_shifted=has_shifted)
+                lambda: judge(
+                    before.valid.heads, after.valid.heads, calibrating, len(kept), limit, has_shifted=has_shifted
+                )
             )
             gate = self._gate(decision, verdict)
             if decision == "keep":

@@ -69,7 +69,7 @@ def gate_figures(choice: GatedChoice) -> GateFigures:
         **vars(verdict_figures(choice.verdict)),
         judged_on=JUDGED_ON,
         trials=[*map(verdict_figures, choice.trials)],
-        frequency_cutoff=choice.frequency_cutoff and verdict_figures(choice.frequency_cutoff),
+        frequency_cutoff=verdict_figures(choice.frequency_cutoff) if choice.frequency_cutoff else None,
     )
 
 
