@@ -33,7 +33,7 @@ def write_selection_report(path: Path, record: TableRecord, scores: pl.DataFrame
     if record.metrics:
         for number, head in enumerate(record.head_names):
             charts[chart_id("calibration", number)] = models_calibration_chart(record, head)
-    if record.gate:
+    if record.gate and record.gate.auc_drop:
         charts["size"] = _gate_chart(record, record.gate)
     values = None
     if scores is not None:
