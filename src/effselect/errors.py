@@ -17,6 +17,13 @@ class InputError(EffselectError, ValueError):
     """The data, an option or a stored run cannot be used as it is."""
 
 
+class NotANumberError(InputError):
+    """A column of numbers holds other text. The arguments are the finding and the fix."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class DivergedError(EffselectError, ArithmeticError):
     """A loss or a score is not finite."""
 

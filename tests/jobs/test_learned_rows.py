@@ -64,6 +64,41 @@ def test_equal_rows_of_other_events_are_new_and_reordered_ones_are_not(kinds, sk
         assert learned.recognised(keys[::-1], None).all()
 
 
+@pytest.mark.parametrize("kinds", [100, 1000, 10_000])
+@pytest.mark.parametrize("skews", [(3, 0), (0, 3), (6, 1)])
+def test_new_rows_stay_when_the_traffic_moves(kinds, skews):
+    for seed in range(5):
+        learned = LearnedRows.none().after(drawn(seed, kinds, 10_000, skews[0]), None)
+        assert not learned.recognised(drawn(seed + 5, kinds, 5000, skews[1]), None).any()
+
+
+@pytest.mark.parametrize("kinds", [4, 1000, 30_000])
+def test_a_sliding_window_of_common_rows_is_recognised_by_their_order(kinds):
+    keys, learned = [drawn(seed, kinds, 3001) for seed in range(6)], LearnedRows.none()
+    learned = learned.after(np.concatenate(keys[:4]), None)
+    for start in (1, 2):
+        is_learned = learned.recognised(np.concatenate(keys[start : start + 4]), None)
+        assert is_learned.tolist() == [True] * 9003 + [False] * 3001
+        learned = learned.after(keys[start + 3], None)
+
+
+def test_the_order_of_common_rows_is_stored():
+    def few_kinds(*numbers):
+        return days(*numbers, timed=False).select("click", "site")
+
+    first = effselect.select(few_kinds(1, 2, 3, 4), **OPTIONS)
+    assert effselect.select(few_kinds(2, 3, 4, 5), previous=first).record["left_out_rows"]["learned"] == 3 * ROWS
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.02, 0.3])
+def test_sorted_rows_with_new_labels_are_new(rate):
+    def day(seed):
+        values = np.sort(drawn(seed, 20, 20_000)) >> 1 << 1
+        return values | (np.random.default_rng(seed + 9).random(20_000) < rate)
+
+    assert not LearnedRows.none().after(day(0), None).recognised(day(1), None).any()
+
+
 def test_the_same_pairs_with_new_labels_are_new():
     pairs = drawn(0, 10**12, 5000) >> 1 << 1
     monday, tuesday = (pairs | (np.random.default_rng(seed).random(5000) < 0.2) for seed in (1, 2))

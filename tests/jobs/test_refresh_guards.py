@@ -47,6 +47,18 @@ FAULTS = {
     "emptied ids": (changed(item=pl.lit(None, pl.String)), "'item' is missing in 100%"),
     "constant ids": (changed(site=pl.lit("0")), "'site' has one value"),
     "prefixed ids": (changed(item="v2" + pl.col("item")), "'item' has unknown values in 100%"),
+    "ids prefixed in part": (
+        changed(item=pl.when(pl.int_range(pl.len()) % 10 > 0).then("x" + pl.col("item")).otherwise("item")),
+        "'item' spells known values with 'x' added in 90%",
+    ),
+    "ids with a suffix in part": (
+        changed(site=pl.when(pl.int_range(pl.len()) % 2 > 0).then(pl.col("site") + ".web").otherwise("site")),
+        "'site' spells known values with '.web' added",
+    ),
+    "no clicks": (changed(click=0), "click rate is 0.00%.*clicks may have been lost"),
+    "two clicks": (changed(click=CLICK * (CLICK.cum_sum() <= 2)), "clicks may have been lost"),
+    "only clicks": (changed(click=1), "rows without a click may have been lost"),
+    "text among numbers": (changed(item="price", price="item"), "'price' holds 'item-.*Columns may be swapped"),
     "ids padded in part": (changed(site=pl.col("site").str.zfill(2)), "'site' spells known values"),
     "swapped text": (changed(item="server", server="item"), "'item' and 'server' look swapped"),
     "swapped numbers": (changed(site="slot", slot="site"), "'site' and 'slot' look swapped"),
@@ -117,6 +129,21 @@ def test_new_items_sessions_and_weekdays_are_ordinary():
     for fault in ("prefixed ids", "shuffled labels", "flipped labels", "lost clicks"):
         with pytest.raises(GateError, match=FAULTS[fault][1]):
             effselect.select(FAULTS[fault][0](news(4)), previous=run)
+
+
+def test_new_ids_that_are_always_made_from_known_ones_are_ordinary():
+    def news(number):
+        is_new = pl.int_range(pl.len()) % 5 > 0
+        item = pl.when(is_new).then(f"day {number}: " + pl.col("item")).otherwise("item")
+        return day(number).with_columns(item=item)
+
+    run = effselect.select(news(1), previous=effselect.select(news(0), **OPTIONS))
+    assert run.record["history"][-1]["fields"]["item"]["unknown"] == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_day_of_a_few_rows_is_too_small_and_not_broken(first):
+    with pytest.raises(InputError, match="one class only"):
+        effselect.select(day(1, 4), previous=first)
 
 
 def test_small_days_succeed_and_keep_the_previous_model_where_they_prove_nothing(first):

@@ -170,6 +170,10 @@ class Targets:
     def of_head(self, number: int) -> Self:
         return replace(self.map(lambda array: array[:, number : number + 1]), task=Task((self.task.heads[number],)))
 
+    def with_missing(self) -> np.ndarray:
+        """The values, with NaN where they have no weight."""
+        return self.values if self.weights is None else np.where(self.weights > 0, self.values, np.nan)
+
     def mean_weight(self) -> float:
         """Of a row, for the head that misses the fewest targets."""
         return 1.0 if self.weights is None else float(self.weights.mean(0, dtype=float).max())

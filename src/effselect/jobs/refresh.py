@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from effselect import ranks
-from effselect.errors import GateError, require
+from effselect.errors import GateError, NotANumberError, require
 from effselect.jobs import run_metrics
 from effselect.jobs.table_job import RunContents, TableJob
 from effselect.learners.built_in import BuiltInLearner
 from effselect.options import Given, flag, picked
 from effselect.reading.read import read, rows_digest
 from effselect.reading.sources import inputs_by_split
+from effselect.reading.splits.checks import ConstantTargetError
 from effselect.refresh import history, table
 from effselect.refresh.first_run import RefreshState
 from effselect.refresh.inherited_options import FROZEN, is_timed, table_changes, with_inherited
@@ -22,6 +23,7 @@ from effselect.refresh.learned_rows import LearnedRows
 from effselect.refresh.new_rows import Delivery
 from effselect.refresh.options import RefreshOptions
 from effselect.refresh.replacement import Decision, calibration_mask, judge
+from effselect.refresh.shifts import unusable_target_shifts
 from effselect.refresh.today import Today
 from effselect.refresh.warm_start import bring_up_to_date, carried_model
 from effselect.runs.gate_figures import JUDGED_ON, GateFigures, verdict_figures
@@ -55,7 +57,15 @@ class RefreshJob(TableJob):
         settings, schema = self.settings, self.previous.encoder.schema
         schema = replace(schema, split="time") if is_timed(self.previous) else schema
         # The schema knows the time column. Not naming it lets one day's rows, all of one date, split at random.
-        self.dataset = read(settings.sources, replace(settings.data, time=None), schema, every_value=True)
+        try:
+            self.dataset = read(settings.sources, replace(settings.data, time=None), schema, every_value=True)
+        except NotANumberError as error:
+            raise self._broken_day([f"{error.args[0]} Columns may be swapped."], "Mend the data.") from None
+        except ConstantTargetError as error:
+            days = history.history_of(self.previous, pl.read_parquet(self.previous.file(EVIDENCE), glob=False))
+            if found := unusable_target_shifts(days, schema.task, error.head, error.targets):
+                raise self._broken_day(found, "Mend the data: too little is left to learn from.") from None
+            raise
         self.digest = rows_digest(self.dataset)
         return f"{self.dataset.fingerprint} after {self.previous.checksum}"
 
@@ -89,7 +99,9 @@ class RefreshJob(TableJob):
             days, shifts = today.inspected(set(settings.data.allow_leak))
             ranks.on_first(lambda: self._refuse_unless_accepted(shifts))
             ledger = today.ledger(options.ageing)
-            values = table.scored_candidates(ledger, previous.layout, settings.data.min_count, len(self.dataset.train))
+            values = table.scored_candidates(
+                ledger, previous.layout, settings.data.min_count, self.dataset.train.targets
+            )
             values = table.with_next_rows(values, previous.layout, self.selection, settings.model.columns)
         values, trained, evaluation, gate = self._updated(today, values, has_shifted=bool(shifts))
         kept, state = table.kept_values(values), RefreshState(history.recorded(days), ledger.drop("row"), learned)
@@ -107,14 +119,16 @@ class RefreshJob(TableJob):
         return RunContents(record, trained.model, files | state.parquet_files())
 
     def _refuse_unless_accepted(self, shifts: list[str]) -> None:
-        listed = "".join(f"\n- {shift}" for shift in shifts)
         if shifts and not self.options.accept_shift:
-            raise GateError(
-                f"Today's rows differ from the history of {self.previous.path}, and nothing was written.{listed}\n"
-                "Mend the data, or add --accept-shift if the change is real."
-            )
+            raise self._broken_day(shifts, "Mend the data, or add --accept-shift if the change is real.")
         if shifts:
-            logger.warning("Accepting that today's rows differ from the run's history.%s", listed)
+            logger.warning("Accepting that today's rows differ from the run's history.%s", _listed(shifts))
+
+    def _broken_day(self, shifts: list[str], fix: str) -> GateError:
+        return GateError(
+            f"Today's rows differ from the history of {self.previous.path}, and nothing was written."
+            f"{_listed(shifts)}\n{fix}"
+        )
 
     def _updated(
         self, today: Today, values: pl.DataFrame, *, has_shifted: bool
@@ -167,6 +181,10 @@ class RefreshJob(TableJob):
         # A refresh has a rule of its own, which the verdict's words do not describe.
         figures = replace(verdict_figures(verdict), passed=decision == "replace", reason=verdict.changes, missed=None)
         return GateFigures(**vars(figures), judged_on=JUDGED_ON, trials=[figures])
+
+
+def _listed(sentences: list[str]) -> str:
+    return "".join(f"\n- {sentence}" for sentence in sentences)
 
 
 def _refreshable(given: Given) -> Run:

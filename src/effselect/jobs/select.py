@@ -95,12 +95,13 @@ class _SelectJob(TableJob):
         if learner:
             with stage("evaluate"):
                 evaluation = run_metrics.evaluated(learner, choice.full, dataset)
+                valid = learner.predict(dataset.valid)  # before a refit learns these rows
             if self.selection.refit:
                 with stage("refit"):
                     learner = self._refit(choice)
             with stage("evidence"):
                 given = inputs_by_split(self.settings.sources, self.settings.data)
-                state = first_state(learner, dataset, evaluation.metrics["selected"].valid, given)
+                state = first_state(learner, dataset, valid, given)
         model = learner.model if learner else None
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), row_map)
         record = SelectRecord(

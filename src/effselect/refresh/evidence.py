@@ -18,14 +18,14 @@ VARIANCE_ROUNDS = 10
 
 @dataclass(frozen=True)
 class Evidence:
-    """Aged sums, one entry per value. Effects are measured beside the model's other values, so a copy has none."""
+    """One head's aged sums per value. Effects are measured beside the model's other values, so a copy has none."""
 
     occurrences: np.ndarray
     count: np.ndarray
     curvature: np.ndarray
     """The precision that the rows give the value's effect."""
     pull: np.ndarray
-    """The effect on the logit, against OOV, times that precision."""
+    """The effect on the head's output, against OOV, times that precision."""
     interaction: np.ndarray
     """The gain from how the effect varies among rows. It is measured only while the value has a row."""
     traffic: np.ndarray

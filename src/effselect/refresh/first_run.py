@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from effselect.dataset import Dataset
+from effselect.dataset.metrics import Predictions
 from effselect.learners.built_in import BuiltInLearner
 from effselect.reading.schema import Schema
 from effselect.refresh.evidence import Evidence
@@ -13,10 +14,6 @@ from effselect.refresh.history import first_day, recorded
 from effselect.refresh.learned_rows import LearnedRows
 from effselect.refresh.ledger import day_ledger
 from effselect.refresh.new_rows import Delivery
-from effselect.runs.figures import (
-    Quality,
-    SplitQuality,
-)
 from effselect.runs.record import EVIDENCE, LEARNED, SCHEMA, JsonObject
 from effselect.runs.values import candidate_values
 from effselect.scoring.loss_terms import loss_terms
@@ -29,22 +26,19 @@ class RefreshState:
     learned: LearnedRows
 
     def parquet_files(self) -> dict[str, pl.DataFrame]:
-        return {EVIDENCE: self.ledger, LEARNED: self.learned.keys}
+        return {EVIDENCE: self.ledger, LEARNED: self.learned.stored()}
 
 
-def first_state(
-    learner: BuiltInLearner, dataset: Dataset, valid: SplitQuality, given: Collection[str]
-) -> RefreshState | None:
-    """That of a run without `--previous`. None unless the task is one label.
+def first_state(learner: BuiltInLearner, dataset: Dataset, valid: Predictions, given: Collection[str]) -> RefreshState:
+    """That of a run without `--previous`.
 
-    `valid` is the model's quality on the validation rows, and `given` names the splits that were not cut from DATA.
+    `valid` are the model's predictions for the validation rows. `given` names the splits not cut from DATA.
     """
     assert dataset.folder is not None
-    if not isinstance(valid, Quality):
-        return None
     values, delivery = candidate_values(dataset), Delivery.of(dataset, given)
-    (terms,) = loss_terms(learner, dataset.train, learner.oov_baseline())
-    ledger = day_ledger(values, dataset.layout, Evidence.of_day(dataset, terms, learner.row_map.kept))
+    terms = loss_terms(learner, dataset.train, learner.oov_baseline())
+    by_head = [Evidence.of_day(dataset, of_head, learner.row_map.kept) for of_head in terms]
+    ledger = day_ledger(values, dataset.layout, by_head)
     learned = LearnedRows.none().after(delivery.keys, delivery.times)
     day = first_day(dataset, Schema.load(dataset.folder / SCHEMA), values, valid)
     return RefreshState(recorded([day]), ledger, learned)

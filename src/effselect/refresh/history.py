@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from effselect.dataset import Dataset
-from effselect.dataset.metrics import Outcomes
-from effselect.reading.counting.leaks import field_leaks
+from effselect.dataset.metrics import Predictions
+from effselect.reading.counting.leaks import Leak, field_leaks
 from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.splits.events import event_times
+from effselect.refresh.head_figures import HeadFigures, foreseen_auc
 from effselect.refresh.ledger import KEYS
 from effselect.runs.figures import (
     Quality,
@@ -28,6 +29,8 @@ REMEMBERED_DAYS = 14
 SAMPLE_ROWS = 100_000
 # A value seen this often in one stretch of rows is likely to come again.
 RECURRING_COUNT = 10
+# A lone label's figures are recorded among the day's own, under these keys.
+LONE_LABEL_KEYS = {"click_rate": "mean", "auc": "auc", "auc_error": "auc_error", "foreseen_auc": "foreseen_auc"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +47,7 @@ class FieldFigures:
     changing: float
     """How often a row's value differs from that of the row before. For a weekday it is near 0."""
     auc: float
-    """How well the field alone predicts the label."""
+    """How well the field alone predicts the target that it predicts best."""
     implied: float
     """The share of a class's rows whose label the field's value implies."""
 
@@ -52,12 +55,7 @@ class FieldFigures:
 @dataclass(frozen=True, kw_only=True)
 class Day:
     rows: int
-    click_rate: float
-    auc: float
-    """Of the previous model on the day's rows; for a first run, of its own model on its validation rows."""
-    auc_error: float
-    foreseen_auc: float
-    """What `auc` would be if the labels were drawn from the model's predictions."""
+    heads: list[HeadFigures]
     fields: dict[str, FieldFigures]
     is_first: bool = False
     """A first run cannot show how ids come and go, so its `unknown` shares are rough."""
@@ -67,34 +65,21 @@ class Day:
     """The fields whose known values came in another spelling or column."""
 
 
-def first_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, valid: Quality) -> Day:
-    """`values` are the dataset's candidates, and `valid` is the model's quality on the validation rows."""
-    train = dataset.train
-    return _first(
-        valid,
-        rows=len(train),
-        click_rate=float(np.average(train.labels, weights=train.weights)),
-        fields=_field_figures(dataset, schema, values, None),
-    )
+def first_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, valid: Predictions) -> Day:
+    """`values` are the dataset's candidates, and `valid` the model's predictions for the validation rows."""
+    return _day(dataset, schema, values, None, valid)
 
 
-def next_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: np.ndarray, before: Outcomes) -> Day:
-    """`before` is the previous model's on the training rows, and `is_known` says which ids the run has seen."""
-    return Day(
-        rows=len(before.labels),
-        click_rate=float(np.average(before.labels, weights=before.weights)),
-        auc=before.auc(),
-        auc_error=before.auc_error(),
-        foreseen_auc=_foreseen_auc(before.calibration_curve()),
-        fields=_field_figures(dataset, schema, values, is_known),
-    )
+def next_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: np.ndarray, before: Predictions) -> Day:
+    """`before` are the previous model's for the training rows, and `is_known` says which ids the run has seen."""
+    return _day(dataset, schema, values, is_known, before)
 
 
 def history_of(run: Run, ledger: pl.DataFrame) -> list[Day]:
     """The oldest day first. A run that was stored without a history starts one from its own figures."""
     record = run.typed_record
     if isinstance(record, SelectRecord) and record.history:
-        return from_json(list[Day], record.history)
+        return from_json(list[Day], [_with_heads(day) for day in record.history])
     rows, valid = record.rows["train"], record.metrics["selected"].valid
     assert isinstance(valid, Quality), "a run without a history has one label"
     rate = record.positives["train"] / rows
@@ -118,37 +103,42 @@ def history_of(run: Run, ledger: pl.DataFrame) -> list[Day]:
             auc=valid.auc,
             implied=0.0,
         )
-    return [_first(valid, rows=rows, click_rate=rate, fields=fields)]
+    foreseen = foreseen_auc(valid.calibration_curve)
+    label = HeadFigures(mean=rate, auc=valid.auc, auc_error=valid.auc_error, foreseen_auc=foreseen)
+    return [Day(rows=rows, heads=[label], fields=fields, is_first=True)]
 
 
 def recorded(history: list[Day]) -> list[JsonObject]:
-    return to_json(history[-REMEMBERED_DAYS:])
+    days: list[JsonObject] = to_json(history[-REMEMBERED_DAYS:])
+    if len(history[-1].heads) == 1 and not history[-1].heads[0].number:
+        for day in days:
+            (label,) = day.pop("heads")
+            day |= {key: label[name] for key, name in LONE_LABEL_KEYS.items()}
+    return days
 
 
-def _first(valid: Quality, *, rows: int, click_rate: float, fields: dict[str, FieldFigures]) -> Day:
-    foreseen = _foreseen_auc(valid.calibration_curve)
-    return Day(
-        rows=rows,
-        click_rate=click_rate,
-        auc=valid.auc,
-        auc_error=valid.auc_error,
-        foreseen_auc=foreseen,
-        fields=fields,
-        is_first=True,
-    )
+def _with_heads(day: JsonObject) -> JsonObject:
+    return day if "heads" in day else day | {"heads": [{name: day[key] for key, name in LONE_LABEL_KEYS.items()}]}
 
 
-def _foreseen_auc(calibration_curve: list[tuple[float, float]]) -> float:
-    predicted = np.array([mean for mean, _ in calibration_curve])
-    labels, weights = np.repeat([1, 0], len(predicted)), np.concatenate([predicted, 1 - predicted])
-    return Outcomes(np.tile(predicted, 2), labels, weights).auc()
+def _day(
+    dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: np.ndarray | None, judged: Predictions
+) -> Day:
+    train, heads, leaks = dataset.train, [], []
+    for number, rows in enumerate(Predictions.constant(train.targets).heads):
+        known = train.for_head(number)
+        leaks.append(field_leaks(dataset, known))
+        field_aucs = {name: leak.auc for name, leak in leaks[-1].items()}
+        heads.append(HeadFigures.of(rows, judged.heads[number], 1 - len(known) / len(train), field_aucs))
+    fields = _field_figures(dataset, schema, values, is_known, leaks)
+    return Day(rows=len(train), heads=heads, fields=fields, is_first=is_known is None)
 
 
 def _field_figures(
-    dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: np.ndarray | None
+    dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: np.ndarray | None, leaks: list[dict[str, Leak]]
 ) -> dict[str, FieldFigures]:
     """Without `is_known`, the latest fifth of the rows stands for a new day, and the first half for the past."""
-    layout, leaks = dataset.layout, field_leaks(dataset)
+    layout = dataset.layout
     batch = dataset.train.fetched(dataset.train.spread_rows(SAMPLE_ROWS))
     times = event_times(dataset) if is_known is None else None
     order = np.argsort(times["train"][batch.rows], kind="stable") if times else slice(None)
@@ -171,8 +161,8 @@ def _field_figures(
             commonest=float(counts.max(initial=0) / max(len(ids), 1)),
             level=_level(rule, values["value"].gather(distinct - field.vocabulary - 1), counts),
             changing=np.count_nonzero(np.diff(ids)) / max(len(ids), 1),
-            auc=leaks[field.name].auc,
-            implied=leaks[field.name].implied_share,
+            auc=max(of_head[field.name].auc for of_head in leaks),
+            implied=max(of_head[field.name].implied_share for of_head in leaks),
         )
     return figures
 

@@ -12,13 +12,15 @@ import numpy as np
 import polars as pl
 
 from effselect.errors import require
+from effselect.refresh.learned_runs import in_known_runs, telling_runs
 from effselect.runs.record import LEARNED, JsonObject
 from effselect.runs.record_types import (
     SelectRecord,
 )
 from effselect.runs.run import Run
 
-# About 16 MB. The latest deliveries are remembered whole, and the others by a sample that still shows a repeat.
+# About 16 MB, and as much again for runs of rows.
+# The latest deliveries are remembered whole, and the others by a sample that still shows a repeat.
 MAX_KEYS = 2_000_000
 SAMPLE_KEYS = 500
 MAX_DELIVERIES = 1000
@@ -27,6 +29,8 @@ STANDARD_ERRORS = 4
 CHANCE_MULTIPLE = 2
 # A Poisson count that is not 0 equals a given number above 1 less often than this, whatever its mean.
 CHANCE_OF_EQUAL_COUNT = 0.35
+# Fewer keys that come twice show nothing of how often chance brings one.
+MIN_DOUBLES = 3
 # Events can be logged late, but rarely by more than a week. Times without a unit get twice a delivery's span.
 LATE_SECONDS = 7 * 86_400
 LATE_SPANS = 2
@@ -40,23 +44,32 @@ class LearnedRows:
     """The latest first. Each has the `share` of all possible keys that is remembered, and its span of `times`."""
     keys: pl.DataFrame
     """`delivery`, a position in that list; `key`, whose lowest bit is the label; and the `count` of such rows."""
+    runs: np.ndarray
+    """Digests of runs of rows, the latest first. The file has them as keys without a delivery."""
 
     @classmethod
     def none(cls) -> Self:
-        return cls([], pl.DataFrame(schema={"delivery": pl.Int32, "key": pl.UInt64, "count": pl.Int64}))
+        return cls(
+            [], pl.DataFrame(schema={"delivery": pl.Int32, "key": pl.UInt64, "count": pl.Int64}), np.empty(0, np.uint64)
+        )
 
     @classmethod
     def of(cls, run: Run) -> Self:
         record = run.typed_record
         if not (isinstance(record, SelectRecord) and record.deliveries):
             return cls.none()
-        return cls(record.deliveries, pl.read_parquet(run.file(LEARNED), glob=False))
+        stored, is_run = pl.read_parquet(run.file(LEARNED), glob=False), pl.col("delivery").is_null()
+        return cls(record.deliveries, stored.filter(~is_run), stored.filter(is_run)["key"].to_numpy())
+
+    def stored(self) -> pl.DataFrame:
+        return pl.concat([self.keys, pl.DataFrame({"key": self.runs})], how="diagonal")
 
     def after(self, keys: np.ndarray, times: np.ndarray | None, most_keys: int = MAX_KEYS) -> Self:
         """With one more delivery. A sample is the lowest keys, so that a later reader can take the same one."""
         distinct, counts = np.unique(keys, return_counts=True)
         span = None if times is None else np.quantile(times, SPAN_QUANTILES).tolist()
         tables = [pl.DataFrame({"key": distinct, "count": counts}), *self._tables()]
+        runs = np.concatenate([telling_runs(keys), self.runs])[:most_keys]
         deliveries, kept = [], list[pl.DataFrame]()
         for delivery, table in zip([{"share": 1.0, "times": span}, *self.deliveries], tables, strict=True):
             room, share = max(most_keys, SAMPLE_KEYS), delivery["share"]
@@ -66,10 +79,19 @@ class LearnedRows:
             most_keys -= len(table)
             deliveries.append(delivery | {"share": share})
             kept.append(table.select(pl.lit(len(kept), pl.Int32).alias("delivery"), "key", "count"))
-        return type(self)(deliveries[:MAX_DELIVERIES], pl.concat(kept[:MAX_DELIVERIES]))
+        return type(self)(deliveries[:MAX_DELIVERIES], pl.concat(kept[:MAX_DELIVERIES]), runs)
 
     def recognised(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         """bool per row: whether it was learned. The rows are in the order in which they were given."""
+        by_counts, is_learned = self._recognised_by_counts(keys, times), in_known_runs(keys, self.runs)
+        if by_counts.all() or not is_learned.any():
+            return by_counts
+        # Runs say which of several equal rows are the repeats, and counts do not.
+        if (rest := ~is_learned).any():
+            is_learned[rest] = self._recognised_by_counts(keys[rest], None if times is None else times[rest])
+        return is_learned
+
+    def _recognised_by_counts(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         distinct, counts = np.unique(keys, return_counts=True)
         is_learned, copies = np.zeros(len(keys), bool), np.zeros(len(distinct), np.int64)
         for delivery, table in zip(self.deliveries, self._tables(), strict=True):
@@ -118,7 +140,8 @@ def _repeated(earlier: np.ndarray, today: np.ndarray, is_positive: np.ndarray, r
     # Good and Turing: keys that were seen once draw about two new rows for each key that was seen twice.
     expected_rows = 2 * (np.count_nonzero(earlier == 2) + 1) * rows / earlier.sum()
     chance = -singles * math.expm1(-expected_rows / max(singles, 1))
-    if not _is_above_chance(hits.sum(), chance, singles) or _favours_one_label(hits, is_positive[single]):
+    is_chance = not _is_above_chance(hits.sum(), chance, singles) or _return_as_events_do(today[single])
+    if is_chance or _favours_one_label(hits, is_positive[single]):
         return np.zeros_like(today)
     repeated_share = (hits.sum() - chance) / (singles - chance)
     return np.minimum(np.ceil(repeated_share * earlier).astype(np.int64), today)
@@ -127,6 +150,16 @@ def _repeated(earlier: np.ndarray, today: np.ndarray, is_positive: np.ndarray, r
 def _is_above_chance(hits: float, chance: float, trials: float) -> bool:
     noise = STANDARD_ERRORS * math.sqrt(2 * chance * (1 - chance / max(trials, 1)))  # twice: chance is estimated too
     return hits > max(min(CHANCE_MULTIPLE * chance, (chance + trials) / 2), chance + noise)
+
+
+def _return_as_events_do(counts: np.ndarray) -> bool:
+    """Whether today's counts of the keys that were seen once could be drawn anew, however the traffic has moved.
+
+    Draws give a mixture of Poisson counts, in which n(1)^2 <= 2 n(0) n(2). A repeat brings each key exactly once.
+    """
+    never, once, twice = np.bincount(counts, minlength=3)[:3].tolist()
+    slack = [STANDARD_ERRORS / 2 * math.sqrt(count + 1) for count in (never, once, twice)]  # three counts share it
+    return twice >= MIN_DOUBLES and max(once - slack[1], 0) ** 2 <= 2 * (never + slack[0]) * (twice + slack[2])
 
 
 def _favours_one_label(hits: np.ndarray, is_positive: np.ndarray) -> bool:

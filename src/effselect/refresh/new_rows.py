@@ -14,6 +14,7 @@ from effselect.dataset.storage import SPLITS
 from effselect.errors import require
 from effselect.reading.counting.writing import SPLIT_OF_ROWS
 from effselect.reading.splits.assignment import SHARE
+from effselect.reading.splits.classes import classes_by_head, strata
 from effselect.reading.splits.events import event_keys, event_times
 from effselect.refresh.learned_rows import LearnedRows
 from effselect.runs.summary import left_out_text
@@ -43,7 +44,9 @@ class Delivery:
         split_of_row = split_of_row[np.isin(split_of_row, [SPLITS.index(name) for name in names])]
         places = np.empty(len(split_of_row), np.int64)
         places[np.argsort(split_of_row, kind="stable")] = np.arange(len(places))
-        keys = {name: key >> 1 << 1 | getattr(dataset, name).labels for name, key in event_keys(dataset).items()}
+        # A number counts as positive above the first run's mean, which stays the same from day to day.
+        is_positive = {name: getattr(dataset, name).targets.values[:, 0] > 0 for name in SPLITS}
+        keys = {name: key >> 1 << 1 | is_positive[name] for name, key in event_keys(dataset).items()}
         by_split = event_times(dataset)
         times = by_split and np.concatenate([by_split[name] for name in names])[places]
         return cls(
@@ -66,9 +69,10 @@ class Delivery:
         account = left_out_text(left_out)
         times = None if self.times is None else self.times[is_new]
         rows, places = reduce(Split.joined, (getattr(dataset, name) for name in self.names)), self.places[is_new]
-        parts = _cut(rows.labels[places], times, len(self.names), seed)
+        classes = _classes(rows.subset(places))
+        parts = _cut(strata(classes), times, len(self.names), seed)
         require(
-            all(len(np.unique(rows.labels[places[part]])) == 2 for part in parts),
+            all(_are_varied(classes[:, part]) for part in parts),
             f"{account} The other {len(places):,} are too few to learn from. Give newer rows."
             + " With --accept-shift, old rows are learned too." * bool(left_out["old"]),
         )
@@ -87,12 +91,21 @@ class Delivery:
         if self.given_valid_keys is None or not (is_learned := learned.recognised(self.given_valid_keys, None)).any():
             return valid
         account = f"{is_learned.sum():,} of the {len(valid):,} --valid rows were learned already, so they cannot judge."
-        require(len(np.unique(valid.labels[~is_learned])) == 2, f"{account} Give other rows, or --valid none.")
+        require(_are_varied(_classes(valid)[:, ~is_learned]), f"{account} Give other rows, or --valid none.")
         logger.warning("%s They are left out.", account)
         return valid.subset(np.flatnonzero(~is_learned))
 
 
-def _cut(labels: np.ndarray, times: np.ndarray | None, count: int, seed: int) -> list[np.ndarray]:
+def _classes(split: Split) -> np.ndarray:
+    return classes_by_head(split.targets.with_missing(), [not head.is_label for head in split.task.heads])
+
+
+def _are_varied(classes: np.ndarray) -> bool:
+    """Whether every head has both classes among these `[heads, rows]`."""
+    return bool(((classes == 0).any(1) & (classes == 1).any(1)).all())
+
+
+def _cut(stratum_of_row: np.ndarray, times: np.ndarray | None, count: int, seed: int) -> list[np.ndarray]:
     """Positions for training and each held-out split: the latest where times allow, or else drawn by class."""
     shares = 1 - SHARE * np.arange(count - 1, 0, -1)
     if times is not None and len(times):
@@ -102,6 +115,8 @@ def _cut(labels: np.ndarray, times: np.ndarray | None, count: int, seed: int) ->
         if min(map(len, parts)) >= SHARE / 2 * len(order):
             return parts
     random = np.random.default_rng(seed)
-    classes = (random.permutation(np.flatnonzero(labels == label)) for label in (0, 1))
+    classes = (
+        random.permutation(np.flatnonzero(stratum_of_row == n)) for n in range(stratum_of_row.max(initial=0) + 1)
+    )
     by_class = [np.split(rows, (shares * len(rows)).astype(int)) for rows in classes]
     return [np.concatenate(pair) for pair in zip(*by_class, strict=True)]

@@ -9,6 +9,8 @@ import polars as pl
 COMPARED_VALUES = 5000
 # Short ids can differ by case or punctuation alone, but not on this share of a field's traffic.
 MIN_RESPELLED_SHARE = 0.2
+# A prefix such as `v2-` or `campaign_ad:` is no longer than this, and it is no accident on this many values.
+MAX_AFFIX_LENGTH, MIN_AFFIXED_VALUES = 16, 3
 # How much better each of two columns must resemble the other's past than its own. Sampling favours neither.
 SWAP_RATIO = 1.2
 MIN_SWAP_GAIN = 0.1
@@ -20,7 +22,7 @@ def renamed_values(today: pl.DataFrame, ledger: pl.DataFrame) -> dict[str, str]:
     `today` has `field`, `value`, `occurrences`, and whether the value is `known`.
     """
     now, earlier = _frequent(today, "occurrences"), _frequent(ledger, "traffic")
-    return _respelled(now, earlier) | _swapped(now, earlier)
+    return _affixed(now, earlier) | _respelled(now, earlier) | _swapped(now, earlier)
 
 
 def _frequent(values: pl.DataFrame, measure: str) -> pl.DataFrame:
@@ -42,6 +44,35 @@ def _respelled(now: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, str]:
         field: f"{field!r} spells known values with other case, punctuation or zeros in {share:.0%} of its cells."
         for field, share in sorted(shares.rows())
     }
+
+
+def _affixed(now: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, str]:
+    unknown = now.filter(~pl.col("known")).filter(pl.col("share").sum().over("field") >= MIN_RESPELLED_SHARE)
+    found = _common_affixes(unknown, earlier)
+    # New ids may be made from others as a rule, as when each day's begin with its date.
+    usual = _common_affixes(earlier.filter(pl.col("field").is_in(list(found))), earlier)
+    return {
+        field: f"{field!r} spells known values with {affix!r} added in {share:.0%} of its cells."
+        for field, (affix, share) in sorted(found.items())
+        if field not in usual
+    }
+
+
+def _common_affixes(values: pl.DataFrame, stems: pl.DataFrame) -> dict[str, tuple[str, float]]:
+    """Per field, the prefix or suffix that makes the largest share of `values` from `stems`, if that share is large."""
+    text, length = pl.col("value").str, pl.col("length")
+    cuts = values.join(pl.DataFrame({"length": range(1, MAX_AFFIX_LENGTH + 1)}), how="cross")
+    prefixed = cuts.select("field", "share", affix=text.head(length), value=text.slice(length))
+    suffixed = cuts.select("field", "share", affix=text.tail(length), value=text.head(-length))
+    shares = (
+        pl.concat([prefixed, suffixed])
+        .filter(pl.col("affix").str.contains(r"\D"))  # counting on adds digits to known ids too
+        .join(stems, ["field", "value"], "semi")
+        .group_by("field", "affix")
+        .agg(pl.col("share").sum(), pl.len())
+        .filter(pl.col("share") >= MIN_RESPELLED_SHARE, pl.col("len") >= MIN_AFFIXED_VALUES)
+    )
+    return {field: (affix, share) for field, affix, share, _ in shares.sort("share", "affix").rows()}
 
 
 def _swapped(now: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, str]:

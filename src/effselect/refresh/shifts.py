@@ -8,27 +8,22 @@ what seasons and turnover do and what a fault in a pipeline does; smaller harm i
 import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from statistics import median, pstdev
+from statistics import median
 
 import numpy as np
 
-from effselect.dataset.metrics import Outcomes
+from effselect.dataset.metrics import Predictions
+from effselect.dataset.task import Task
 from effselect.reading.counting.leaks import LEAK_AUC
 from effselect.reading.schema import FieldRule, Schema
 from effselect.refresh.history import Day, FieldFigures
+from effselect.refresh.target_shifts import HIGH_TURNOVER, TargetGuard
 
-# Hundreds of shares are checked every day. The AUC and the click rate are one check each.
+# Hundreds of shares are checked every day.
 FIELD_STANDARD_ERRORS = 5
-STANDARD_ERRORS = 3
-# Of the AUC's lead over 0.5. Drift takes a tenth or a fifth of it; labels that belong to other rows take all.
-MIN_SKILL_SHARE = 0.4
-# Weekends and campaigns move the odds of a click by tens of percent.
-MAX_ODDS_RATIO = 2
 # Of the usual share of cells that are filled, known, or other than the commonest value.
 MIN_REMAINING_SHARE = 1 / 3
-# Where most ids are new each day, as on a news site, a day's figures hang on which few popular ones have stayed.
-HIGH_TURNOVER = 0.5
-# So there, and before any new day has shown the turnover, only a field with next to no known value has shifted.
+# With a high turnover, and before any new day has shown it, only a field with next to no known value has shifted.
 MIN_TURNOVER_KNOWN_SHARE = 0.03
 # A new id moves the day's log odds by its share of the rows times its effect, which is seldom above this.
 MAX_NEW_EFFECT = 4
@@ -43,11 +38,13 @@ MAX_CLOCK_CHANGES = 0.01
 MIN_CLOCK_COMMONEST = 1 / 7
 # Below this, one field's AUC can be that of a few heavy users on a small day.
 SUSPECT_AUC = 0.9
+# Fewer numbers than this can all be the commonest one, such as 0, by chance.
+MIN_CONSTANT_ROWS = 100
 
 
-def shifts(today: Day, history: list[Day], schema: Schema, before: Outcomes, allowed_leaks: set[str]) -> list[str]:
+def shifts(today: Day, history: list[Day], schema: Schema, before: Predictions, allowed_leaks: set[str]) -> list[str]:
     """A sentence for each figure that has shifted. `before` is the previous model's on today's rows."""
-    found = [*_auc_shift(today, history), *_click_rate_shift(today, history, before)]
+    found = list(_target_shifts(today, history, before))
     for rule in schema.fields:
         earlier, now = [day.fields[rule.name] for day in history], today.fields[rule.name]
         # A first run's guess of the unknown share says nothing once real days have been seen.
@@ -61,46 +58,31 @@ def shifts(today: Day, history: list[Day], schema: Schema, before: Outcomes, all
     return found
 
 
-def _auc_shift(today: Day, history: list[Day]) -> Iterator[str]:
-    usual = min(median(day.auc for day in history), history[-1].auc)
-    if usual <= 0.5:
-        return
-    # A model is less sure of new ids, so it foresees the lower AUC of a day that is full of them.
-    usual_lead = max(median(day.foreseen_auc for day in history) - 0.5, 1e-9)
-    expected = 0.5 + (usual - 0.5) * min((today.foreseen_auc - 0.5) / usual_lead, 1)
-    error = math.hypot(today.auc_error, median(day.auc_error for day in history) / math.sqrt(len(history)))
-    if today.auc - 0.5 < MIN_SKILL_SHARE * (expected - 0.5) and expected - today.auc > STANDARD_ERRORS * error:
-        is_flipped = today.auc + STANDARD_ERRORS * today.auc_error < 0.5
-        if not is_flipped and _is_ordinary_fall(today, history, expected):
-            return
-        cause = "the labels look flipped" if is_flipped else "labels may be shuffled, or columns mixed up"
-        yield f"The previous model's AUC is {today.auc:.3f}, far worse than the usual {usual:.3f}: {cause}."
-
-
-def _is_ordinary_fall(today: Day, history: list[Day], expected_auc: float) -> bool:
-    """Whether new ids, or the AUC's usual swings, explain it. Shuffled labels, which no field predicts, never pass."""
-    # A field's AUC is measured on half of the rows.
-    least = max(expected_auc, 0.5 + STANDARD_ERRORS * math.sqrt(2) * today.auc_error)
-    swing = pstdev([day.auc for day in history if not day.accepted] or [0.0])
-    is_usual = expected_auc - today.auc <= STANDARD_ERRORS * swing
-    return any(field.auc > least and (is_usual or field.unknown > HIGH_TURNOVER) for field in today.fields.values())
-
-
-def _click_rate_shift(today: Day, history: list[Day], before: Outcomes) -> Iterator[str]:
-    weights = before.row_weights()
-    rows, usual = weights.sum() ** 2 / np.square(weights).sum(), median(day.click_rate for day in history)
+def _target_shifts(today: Day, history: list[Day], before: Predictions) -> Iterator[str]:
     new_shares = [each.commonest * each.unknown for each in today.fields.values() if each.changing > MAX_CLOCK_CHANGES]
-    limit = MAX_ODDS_RATIO * math.exp(MAX_NEW_EFFECT * min(max(new_shares, default=0), MAX_NEW_SHARE))
+    new_effect = MAX_NEW_EFFECT * min(max(new_shares, default=0), MAX_NEW_SHARE)
+    for number, outcomes in enumerate(before.heads):
+        missing, earlier = today.heads[number].missing, [day.heads[number].missing for day in history]
+        yield from _missing_target_shift(outcomes.head.name, missing, earlier, today.rows)
+        yield from TargetGuard(before.targets.task, number, history).shifts(today, outcomes, new_effect)
 
-    def is_far_from(rate: float) -> bool:
-        odds_ratio = today.click_rate / (1 - today.click_rate) * (1 - rate) / rate
-        error = math.sqrt(rate * (1 - rate) * (1 / rows + 1 / history[-1].rows))
-        is_large = not 1 / limit <= odds_ratio <= limit
-        return is_large and abs(today.click_rate - rate) > STANDARD_ERRORS * error
 
-    if is_far_from(usual) and is_far_from(history[-1].click_rate):
-        lost = "clicks" if today.click_rate < usual else "rows without a click"
-        yield f"The click rate is {today.click_rate:.2%}, against the usual {usual:.2%}: {lost} may have been lost."
+def unusable_target_shifts(history: list[Day], task: Task, number: int, targets: np.ndarray) -> list[str]:
+    """For a head that the reader found without two values in some split. `targets` are the training rows', as read."""
+    known = targets[~np.isnan(targets)].astype(float)
+    name, missing = task.names[number], 1 - len(known) / len(targets)
+    found = list(_missing_target_shift(name, missing, [day.heads[number].missing for day in history], len(targets)))
+    if len(known):
+        found += TargetGuard(task, number, history).mean_shift(known.mean(), known.std(), len(known))
+    if not task.heads[number].is_label and len(known) >= MIN_CONSTANT_ROWS and not np.ptp(known):
+        found.append(f"{name!r} is {known[0]:g} in all rows.")
+    return found
+
+
+def _missing_target_shift(name: str, missing: float, earlier: list[float], rows: int) -> Iterator[str]:
+    usual = median(earlier)
+    if all(_has_taken_over(missing, each, rows, least_change=0) for each in (usual, earlier[-1])):
+        yield f"{name!r} is missing in {missing:.1%} of the rows, against the usual {usual:.1%}."
 
 
 def _field_shifts(
@@ -130,10 +112,16 @@ def _field_shifts(
         yield "constant", f"has one {what} in {now.commonest:.0%} of its cells, against the usual {usual.commonest:.0%}"
 
 
-def _has_taken_over(share: float, usual: float, cells: float, least_remaining: float = MIN_REMAINING_SHARE) -> bool:
+def _has_taken_over(
+    share: float,
+    usual: float,
+    cells: float,
+    least_remaining: float = MIN_REMAINING_SHARE,
+    least_change: float = MIN_CHANGE,
+) -> bool:
     """Whether a share has grown until little is left of the other cells."""
     noise = FIELD_STANDARD_ERRORS * math.sqrt(usual * (1 - usual) / cells)
-    return 1 - share < least_remaining * (1 - usual) and share - usual > max(MIN_CHANGE, noise)
+    return 1 - share < least_remaining * (1 - usual) and share - usual > max(least_change, noise)
 
 
 def _medians(days: list[FieldFigures]) -> FieldFigures:

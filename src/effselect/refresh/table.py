@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from effselect.dataset import Layout
+from effselect.dataset.task import Targets
 from effselect.errors import require
-from effselect.refresh.ledger import evidence_in, vocabulary_numbers
+from effselect.refresh.ledger import column_name, evidence_in, vocabulary_numbers
 from effselect.refresh.turnover import next_kept, next_rows
 from effselect.runs.figures import (
     TableChanges,
@@ -18,11 +19,20 @@ from effselect.selection.budget import Budget
 from effselect.selection.options import SelectionOptions
 
 
-def scored_candidates(ledger: pl.DataFrame, layout: Layout, min_count: int, training_rows: int) -> pl.DataFrame:
-    """The values that have a row or may get one, with their `vocabulary`, `effect` and `score`."""
-    numbers = vocabulary_numbers(ledger, layout)
-    effect, worth = evidence_in(ledger).effect_and_worth(numbers, ledger["row"].to_numpy() > 0)
-    values = ledger.with_columns(vocabulary=numbers, effect=effect, score=worth / (2 * training_rows))
+def scored_candidates(ledger: pl.DataFrame, layout: Layout, min_count: int, today: Targets) -> pl.DataFrame:
+    """The values that have a row or may get one, with their `vocabulary`, `score` and each head's `effect`.
+
+    `today` holds the training rows' targets, which say what each head's loss counts.
+    """
+    numbers, has_row = vocabulary_numbers(ledger, layout), ledger["row"].to_numpy() > 0
+    effects, worths = zip(
+        *(evidence_in(ledger, head).effect_and_worth(numbers, has_row) for head in range(len(today.task))), strict=True
+    )
+    values = ledger.with_columns(
+        vocabulary=numbers,
+        score=today.combined(np.column_stack(worths) / (2 * len(today) * today.known_shares())),
+        **{column_name("effect", head): effect for head, effect in enumerate(effects)},
+    )
     return values.filter((pl.col("occurrences").round() >= min_count) | (pl.col("row") > 0))
 
 

@@ -10,13 +10,13 @@ from effselect.learners.built_in import BuiltInLearner
 from effselect.refresh.evidence import Evidence
 from effselect.refresh.history import Day, history_of, next_day
 from effselect.refresh.joint_effects import joint_pulls
-from effselect.refresh.ledger import day_ledger, evidence_in, merged, per_id, vocabulary_numbers
+from effselect.refresh.ledger import column_name, day_ledger, evidence_in, merged, per_id, vocabulary_numbers
 from effselect.refresh.renamed_values import renamed_values
 from effselect.refresh.shifts import shifts
 from effselect.runs.record import EVIDENCE
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values
-from effselect.scoring.loss_terms import loss_terms
+from effselect.scoring.loss_terms import LossTerms, loss_terms
 from effselect.training.trainer import Trainer
 
 
@@ -25,10 +25,11 @@ class Today:
         self.dataset, self._previous = dataset, previous
         self._values = candidate_values(dataset)
         self._ledger = pl.read_parquet(previous.file(EVIDENCE), glob=False)
-        self._earlier = per_id(self._ledger, self._values, dataset.layout, "occurrences", "pull", "curvature")
+        carried = [column_name(name, head) for name in ("pull", "curvature") for head in range(len(dataset.task))]
+        self._earlier = per_id(self._ledger, self._values, dataset.layout, "occurrences", *carried)
         old_map = self.row_map(previous.vocabulary, previous.layout)
         self.old = BuiltInLearner(previous.predictor.model, old_map, dataset, trainer)
-        self._before = self.old.predict(dataset.train, rough=True).only
+        self._before = self.old.predict(dataset.train, rough=True)
 
     def row_map(self, vocabulary: pl.DataFrame, layout: Layout) -> RowMap:
         """From today's ids to the rows that a vocabulary gives their values."""
@@ -50,16 +51,22 @@ class Today:
 
     def ledger(self, ageing: float) -> pl.DataFrame:
         """All days' evidence. The previous model has seen none of today's rows, so nothing in it is memorised."""
+        terms = loss_terms(self.old, self.dataset.train, self.old.oov_baseline())
+        by_head = [self._evidence(head, of_head, ageing) for head, of_head in enumerate(terms)]
+        today = day_ledger(self._values, self.dataset.layout, by_head)
+        return merged(self._ledger, today, len(by_head), self._previous.vocabulary, ageing)
+
+    def _evidence(self, head: int, terms: LossTerms, ageing: float) -> Evidence:
         dataset, layout, had_row = self.dataset, self.dataset.layout, self.old.row_map.kept
-        (terms,) = loss_terms(self.old, dataset.train, self.old.oov_baseline())
-        variances = evidence_in(self._ledger).variances(vocabulary_numbers(self._ledger, layout), len(layout.sizes))
+        numbers, before = vocabulary_numbers(self._ledger, layout), self._before.heads[head]
+        variances = evidence_in(self._ledger, head).variances(numbers, len(layout.sizes))
+        train = dataset.train.for_head(head)
         pulls = joint_pulls(
-            dataset,
-            self._before.outputs,
+            replace(dataset, train=train),
+            before.outputs if len(train) == len(dataset.train) else before.outputs[before.row_weights() > 0],
             terms.change / np.maximum(terms.curvature, 1e-12) * had_row,
             had_row,
-            ageing * self._earlier["pull"].astype(float),
-            ageing * self._earlier["curvature"] + np.repeat(1 / variances, layout.sizes),
+            ageing * self._earlier[column_name("pull", head)].astype(float),
+            ageing * self._earlier[column_name("curvature", head)] + np.repeat(1 / variances, layout.sizes),
         )
-        evidence = replace(Evidence.of_day(dataset, terms, had_row), pull=pulls)
-        return merged(self._ledger, day_ledger(self._values, layout, evidence), self._previous.vocabulary, ageing)
+        return replace(Evidence.of_day(dataset, terms, had_row), pull=pulls)

@@ -11,6 +11,7 @@ from effselect.dataset import Dataset, Layout, RowMap
 from effselect.learners.built_in import BuiltInLearner
 from effselect.models.click_model import ClickModel
 from effselect.models.tensors import mean_by_place
+from effselect.refresh.ledger import column_name
 from effselect.scoring.loss_terms import loss_terms
 from effselect.training.calibration import fit_calibration
 from effselect.training.evaluation import evaluate
@@ -39,13 +40,14 @@ def carried_model(old: ClickModel, layout: Layout, ids: np.ndarray, old_rows: np
 
 
 def bring_up_to_date(carried: BuiltInLearner, ids: np.ndarray, evidence: pl.DataFrame, ageing: float) -> BuiltInLearner:
-    """Train on today's rows, and give the table's rows `ids` the main `effect` that all days' `evidence` supports.
+    """Train on today's rows, and give the table's rows `ids` the main effects that all days' `evidence` supports.
 
     Today's labels alone would overwrite what earlier days showed. So each is mixed with the model's
     own prediction, which stands for those days' rows.
     """
     model, trainer, dataset = carried.model, carried.trainer, carried.row_map.apply(carried.dataset)
-    occurrences, effects = dataset.occurrences.copy(), evidence["effect"].to_numpy()
+    occurrences = dataset.occurrences.copy()
+    effects = evidence.select(column_name("effect", head) for head in range(model.heads)).to_numpy()
     occurrences[ids] = evidence["occurrences"].to_numpy().round()
     todays_share = dataset.occurrences[ids].sum() / max(occurrences[ids].sum(), 1)
     label_share = np.clip(LABEL_EMPHASIS * todays_share, *LABEL_SHARES)
@@ -62,24 +64,35 @@ def bring_up_to_date(carried: BuiltInLearner, ids: np.ndarray, evidence: pl.Data
 
 
 def _set_effects(learner: BuiltInLearner, ids: np.ndarray, effects: np.ndarray) -> None:
-    """Move each row along the direction in which its vocabulary raises the logit on average."""
+    """Move each row along the directions in which its vocabulary raises the heads' outputs on average.
+
+    `effects` is `[ids, heads]`. The move is the least that gives all heads theirs. Where heads share a direction and
+    disagree, the one whose rows say more prevails.
+    """
     model, dataset, layout = learner.model, learner.dataset, learner.layout
-    (terms,) = loss_terms(learner, dataset.train, learner.oov_baseline())
-    vocabulary, curvature = layout.vocabulary_of_ids()[ids], terms.curvature[ids]
+    by_head = loss_terms(learner, dataset.train, learner.oov_baseline())
+    vocabulary = layout.vocabulary_of_ids()[ids]
     directions = _mean_gradients(model, dataset)[model.tensor(vocabulary)]
     distances = model.table[model.tensor(ids)] - model.table[model.tensor(layout.starts[vocabulary])]
-    # Measured on the value's rows where it has some today, and otherwise from the mean gradient.
-    current = (terms.change[ids] + (directions * distances).sum(1).cpu().numpy()) / (curvature + 1)
-    changes = effects - current
-    changes -= (np.bincount(vocabulary, changes * curvature) / (np.bincount(vocabulary, curvature) + 1))[vocabulary]
-    steps = model.tensor(changes.astype(np.float32)) / (directions.square().sum(1) + MIN_SLOPE**2)
-    model.table[model.tensor(ids)] += STEP_SHARE * directions * steps[:, None]
+    along, changes = (directions * distances[:, None]).sum(2).cpu().numpy(), np.empty(effects.shape, np.float32)
+    for head, terms in enumerate(by_head):
+        curvature = terms.curvature[ids]
+        # Measured on the value's rows where it has some today, and otherwise from the mean gradient.
+        change = effects[:, head] - (terms.change[ids] + along[:, head]) / (curvature + 1)
+        common = np.bincount(vocabulary, change * curvature) / (np.bincount(vocabulary, curvature) + 1)
+        changes[:, head] = change - common[vocabulary]
+    precisions = np.array([terms.curvature.sum() for terms in by_head])
+    damping = np.diag(MIN_SLOPE**2 * (precisions.max() / precisions)).astype(np.float32)
+    products = (directions[:, :, None] * directions[:, None]).sum(3).cpu().numpy()
+    steps = model.tensor(np.linalg.solve(products + damping, changes[:, :, None]))
+    model.table[model.tensor(ids)] += (STEP_SHARE * directions * steps).sum(1)
 
 
 def _mean_gradients(model: ClickModel, dataset: Dataset) -> torch.Tensor:
-    """`[vocabularies, dim]`, averaged over the fields that share one."""
+    """`[vocabularies, heads, dim]`, averaged over the fields that share one."""
     batch = dataset.train.fetched(dataset.train.spread_rows(GRADIENT_SAMPLE_ROWS))
-    vectors = model.look_up(batch).requires_grad_()
-    (gradients,) = torch.autograd.grad(model.backbone(vectors).mean() * model.calibration[0], vectors)
-    layout = model.layout
-    return mean_by_place(gradients.sum(0), np.ones(len(layout.fields)), layout.field_vocabularies, len(layout.sizes))
+    vectors, layout, by_head = model.look_up(batch).requires_grad_(), model.layout, []
+    for output in model.backbone(vectors).mean(0) * model.calibration[0]:
+        gradients = torch.autograd.grad(output, vectors, retain_graph=True)[0].sum(0)
+        by_head.append(mean_by_place(gradients, np.ones(len(gradients)), layout.field_vocabularies, len(layout.sizes)))
+    return torch.stack(by_head, 1)

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+from effselect.errors import NotANumberError
 from effselect.kernels import kernel
 from effselect.reading.cells.chunks import Chunk, Column
 from effselect.reading.cells.texts import space_length, value_span
@@ -47,7 +48,7 @@ def numbers_in(chunk: Chunk, name: str, decimal: str, fix: str, thousands: bool 
     """A column's numbers, with NaN where they are missing. `fix` says what to do about any other text."""
     numbers, forms, seen = parse_numbers(chunk.single(name), decimal)
     if seen >> OTHER & 1:
-        raise chunk.refusal(name, int(np.argmax(forms == OTHER)), f"which is not a number. {fix}")
+        raise NotANumberError(str(chunk.refusal(name, int(np.argmax(forms == OTHER)), "which is not a number.")), fix)
     if any(seen >> form & 1 for form in AMBIGUOUS):
         contrary = PROOF_OF["," if decimal == "." else "."] + ([] if thousands else GROUPED_UNDER[decimal][:1])
         if np.isin(forms, contrary).any():

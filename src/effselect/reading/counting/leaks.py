@@ -62,8 +62,7 @@ def field_leaks(dataset: Dataset, split: Split | None = None) -> dict[str, Leak]
     split = dataset.train if split is None else split
     rows, layout = split.spread_rows(SAMPLE_ROWS), split.layout
     batch, targets = split.fetched(rows), split.targets.take(rows)
-    known = targets.values if targets.weights is None else np.where(targets.weights > 0, targets.values, np.nan)
-    classes = classes_by_head(known, [not head.is_label for head in split.task.heads])
+    classes = classes_by_head(targets.with_missing(), [not head.is_label for head in split.task.heads])
     kinds_by_head = [row_kinds(of_head != MISSING, of_head) for of_head in classes]
     singles, leaks = iter(batch.single_ids(len(layout.single_fields)).T), {}
     for number, field in enumerate(layout.fields):

@@ -14,21 +14,42 @@ MAX_MEAN_OVER_USUAL = 5
 _WORDS = ("training", "validation", "test")
 
 
+class ConstantTargetError(InputError):
+    """A split holds fewer than two values of a target."""
+
+    def __init__(self, message: str, head: int, targets: np.ndarray) -> None:
+        """`targets` are that head's in the training rows, as they were read."""
+        super().__init__(message)
+        self.head, self.targets = head, targets
+
+    def __reduce__(self) -> tuple[type, tuple[str, int, np.ndarray]]:
+        return type(self), (str(self), self.head, self.targets)
+
+
 def require_usable_splits(splits: np.ndarray, targets: np.ndarray, weights: np.ndarray | None, schema: Schema) -> None:
     """The arrays are over all ranks' rows, with `targets` as they were read."""
-    for rule, column in zip(schema.targets, targets.reshape(len(splits), -1).T, strict=True):
-        option = "--regression" if rule.numeric else "--label"
-        _require_variation(rule, column, "", f"Name the right column in {option}, or add other rows.")
-        for split, word in enumerate(_WORDS):
-            rows, place = splits == split, f" in the {word} split"
-            fix = f"Add other rows{', or give --split random' if schema.split == 'time' else ''}."
-            _require_variation(rule, column[rows], place, fix)
-            if weights is not None:
-                place += ", leaving aside rows that have the weight 0"
-                _require_variation(rule, column[rows & (weights > 0)], place, f"Correct column {schema.weight!r}.")
+    for head, column in enumerate(targets.reshape(len(splits), -1).T):
+        try:
+            _require_varied_splits(schema.targets[head], column, splits, weights, schema)
+        except InputError as error:
+            raise ConstantTargetError(str(error), head, column[splits == 0]) from None
     if weights is not None:
         for split, word in enumerate(_WORDS):
             _require_even_weights(weights[(splits == split) & (weights > 0)].astype(float), word, schema)
+
+
+def _require_varied_splits(
+    rule: TargetRule, column: np.ndarray, splits: np.ndarray, weights: np.ndarray | None, schema: Schema
+) -> None:
+    option = "--regression" if rule.numeric else "--label"
+    _require_variation(rule, column, "", f"Name the right column in {option}, or add other rows.")
+    for split, word in enumerate(_WORDS):
+        rows, place = splits == split, f" in the {word} split"
+        fix = f"Add other rows{', or give --split random' if schema.split == 'time' else ''}."
+        _require_variation(rule, column[rows], place, fix)
+        if weights is not None:
+            place += ", leaving aside rows that have the weight 0"
+            _require_variation(rule, column[rows & (weights > 0)], place, f"Correct column {schema.weight!r}.")
 
 
 def _require_variation(rule: TargetRule, targets: np.ndarray, place: str, fix: str) -> None:

@@ -7,7 +7,7 @@ import xxhash
 
 from effselect import ranks
 from effselect.dataset import Dataset
-from effselect.dataset.split import Shard
+from effselect.dataset.split import Shard, Split
 from effselect.dataset.storage import SPLITS, open_dataset, shard_folder
 from effselect.kernels import kernel
 
@@ -20,7 +20,7 @@ RUN_ROWS = 32
 
 
 def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
-    """Per split, a uint64 digest of each row's label, time (where it is known) and values, for all ranks' rows.
+    """Per split, a uint64 digest of each row's targets, time (where it is known) and values, for all ranks' rows.
 
     It does not depend on the rows' order, the file format, the seed, the minimum count or the ranks. Different events
     with equal rows have equal keys. The splits are those that were read, whatever was done to `dataset` since.
@@ -31,7 +31,7 @@ def event_keys(dataset: Dataset) -> dict[str, np.ndarray]:
     for name in SPLITS:
         split = getattr(stored, name)
         values = np.concatenate(ranks.gathered(_value_sums(split.shards[ranks.own()], stored)))
-        keys[name] = mixed(values + split.labels.astype(np.uint64))
+        keys[name] = mixed(values + _target_sums(split))
         if times is not None:
             keys[name] = np.where(np.isnan(times[name]), keys[name], mixed(keys[name] + number_bits(times[name])))
     return keys
@@ -80,9 +80,9 @@ def mixed(bits: np.ndarray) -> np.ndarray:
     return bits ^ bits >> np.uint64(31)
 
 
-def run_keys(keys: np.ndarray) -> np.ndarray:
-    """A digest of the `RUN_ROWS` rows that start at each row. Each step doubles the length."""
-    for step in range(RUN_ROWS.bit_length() - 1):
+def run_keys(keys: np.ndarray, rows: int = RUN_ROWS) -> np.ndarray:
+    """A digest of the `rows` keys that start at each key, a power of two. Each step doubles the length."""
+    for step in range(rows.bit_length() - 1):
         keys = mixed(keys[: -(1 << step)]) + keys[1 << step :]
     return keys
 
@@ -93,6 +93,13 @@ def sums_per_row(hashes: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
         return hashes
     running = np.concatenate([np.zeros(1, np.uint64), hashes.cumsum()])
     return np.diff(running[np.append(0, lengths.cumsum())])
+
+
+def _target_sums(split: Split) -> np.ndarray:
+    if split.task.is_one_label:
+        return split.labels.astype(np.uint64)
+    columns = zip(split.task.names, split.targets.with_missing().T, strict=True)
+    return np.add.reduce([mixed(number_bits(column.astype(float)) + name_seed(name)) for name, column in columns])
 
 
 def _value_sums(shard: Shard, dataset: Dataset) -> np.ndarray:

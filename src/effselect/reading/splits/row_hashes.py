@@ -144,7 +144,9 @@ def unscanned_columns(
     if schema.time and times is None and folded(schema.time) in map(folded, common):
         numbers[schema.time] = partial(times_in, name=schema.time, time_format=schema.time_format)
     exact = [field.rule.column for field in scan.fields if field.rule.transform == "text"]
-    known = {folded(name) for name in (schema.label, *exact, *numbers, *([schema.time] if schema.time else []))}
+    known = {
+        folded(name) for name in (*schema.target_columns, *exact, *numbers, *([schema.time] if schema.time else []))
+    }
     others = [name for name in common if folded(name) not in known]
     amounts = {field.rule.column for field in scan.fields if field.needs_bins and field.rule.transform == "bins"}
     # A column may have been left out because it cannot be read, and a wrong number is refused later, with its fix.
