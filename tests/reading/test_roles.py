@@ -45,6 +45,17 @@ def compact(dates, pattern="%Y%m%d"):
         (LEVEL - 0.5, np.exp(12 * LEVEL).astype(int), "numeric, in bins"),
         (8 * (LEVEL - 0.5) ** 2, (LEVEL * 300).astype(int) * 100 + 99, "numeric, in bins"),
         (ITEM / 40 - 2, ITEM // 2 * 250, "numeric, in bins"),  # the item's price
+        (2.0 * (LEVEL < 0.2), (LEVEL * 50_000).astype(int), "numeric, in bins"),  # a step among prices
+        (2.0 * (LEVEL < 0.2), (LEVEL * 300).astype(int) * 100 + 99, "numeric, in bins"),
+        (2 * LEVEL - 1, (LEVEL * 200).astype(int), "numeric, in bins"),
+        (2.5 * (LEVEL < 0.05), (LEVEL * 400).astype(int), "ids"),  # the first ids are special
+        (2.0 * (LEVEL < 0.5), 1 + (LEVEL * 200).astype(int), "ids"),
+        (0, 1_600_000_000 + POSITION, "ids"),
+        (0, 1_600_000_000 + (1 + SHUFFLED % 3).cumsum(), "ids"),
+        (0, np.array(["9.99", "19.90", "4.5", "10.25", "3.10"])[ITEM % 5], "numeric, in bins"),
+        (0, np.array(["3.9", "3.10", "3.11"])[ITEM % 3], "ids"),
+        (0, np.array(["(none)", "(not set)"])[ITEM % 2], "ids"),
+        (0, [f'{{"a": {n % 3}, "b": 1}}' for n in ITEM], "ids"),
         (0, (LEVEL * 50_000).astype(int), "ids"),
         (4 * LEVEL - 2, (LEVEL * 10).astype(int), "ids"),
         (4 * LEVEL - 2, [f"{n:05}" for n in (LEVEL * 50_000).astype(int)], "ids"),
@@ -67,6 +78,13 @@ def test_the_rows_decide_the_role(effect, cells, role):
 
 def test_ids_that_are_numbered_by_popularity_stay_ids():
     assert roles(inspected(clicks(ITEM / 80 - 1).with_columns(item=ITEM)))["item"] == "ids"
+
+
+@pytest.mark.parametrize(
+    ("name", "role"), [("user", "ids"), ("Shop No", "ids"), ("price_per_user", "numeric, in bins")]
+)
+def test_an_entitys_name_marks_ids(name, role):
+    assert roles(inspected(clicks(4 * LEVEL - 2, **{name: (LEVEL * 400).astype(int)})))[name] == role
 
 
 def test_a_found_quantity_is_read_as_a_declared_one():
@@ -97,6 +115,8 @@ def test_roles_do_not_depend_on_the_files(tmp_path):
         ({"x": DAYS[::-1], "y": OLD_DATES}, "x"),
         ({"event_ts": 1_770_000_000_000 + SHUFFLED * 60_000}, "event_ts"),
         ({"dt": DAYS, "ts": DAYS.astype("M8[s]").astype(int) + SHUFFLED}, "ts"),
+        ({"ts": 1_770_000_000 + POSITION}, "ts"),
+        ({"x": 1_770_000_000 + np.sort(LEVEL * 2 * ROWS).astype(int)}, "x"),
         ({"day": POSITION // 300}, "day"),
         ({"signup_date": OLD_DATES}, None),
         ({"signup_date": np.sort(OLD_DATES)}, None),
@@ -149,7 +169,37 @@ def test_outcomes_are_leaks_and_strong_or_rare_values_are_not():
     frame = frame.drop("rare").with_columns(**outcomes)
     assert inspected(frame).options == {"ignore": list(outcomes)}
     leaks = field_leaks(read(frame, allow_leak=list(outcomes)))
-    assert [name for name, leak in leaks.items() if leak.is_likely] == list(outcomes)
+    assert [name for name, leak in leaks.items() if leak.implied_share] == list(outcomes)
+
+
+@pytest.mark.parametrize("effect", [0, -2])
+@pytest.mark.parametrize(
+    ("if_clicked", "otherwise"),
+    [
+        (NOISE < 0.8, NOISE < 0.01),
+        (NOISE < 0.3, NOISE < 0.003),
+        (NOISE < 0.002, NOISE < 0.6),
+        (np.where(NOISE < 0.07, "bought", "none"), "none"),
+        ((NOISE < 0.75) * (2 + 60 * LEVEL), (NOISE < 0.3) * 2 * LEVEL),
+    ],
+)
+def test_an_outcome_rests_in_most_rows_of_one_class(effect, if_clicked, otherwise):
+    frame = clicks(effect)
+    assert inspected(frame.with_columns(x=np.where(frame["click"], if_clicked, otherwise))).options == {"ignore": ["x"]}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda a, b: (a == 0) | (NOISE < 0.2),
+        lambda a, b: (a < 2) | (b < 4),
+        lambda a, b: (a == 0) & (b < 10),
+        lambda a, b: a + b / 4 + 2 * NOISE > 8,
+    ],
+)
+def test_values_that_cause_the_label_are_no_leak(rule):
+    a, b = (LEVEL * 10).astype(int), ITEM % 20
+    assert not inspected(pl.DataFrame({"a": a, "b": b, "click": rule(a, b)})).doubts
 
 
 def test_all_doubts_come_in_one_refusal_that_ends_with_the_options():

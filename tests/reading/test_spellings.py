@@ -49,9 +49,12 @@ def test_a_schema_without_booleans_goes_by_the_learned_spelling(learned, is_reac
 
 
 @pytest.mark.parametrize("options", [{}, {"multi_valued": "seen"}, {"multi_valued": "seen=,"}])
-def test_lists_in_brackets_are_lists(options):
+@pytest.mark.parametrize(
+    "printing", [str, lambda cell: str(tuple(cell)), lambda cell: f"{{{','.join(map(str, cell))}}}"]
+)
+def test_lists_in_brackets_are_lists(options, printing):
     cells = [[3, 14], [], [7], [14, 14, 2]]
-    printed = pl.DataFrame(table(seen=[*map(str, cells)]))
+    printed = pl.DataFrame(table(seen=[*map(printing, cells)]))
     assert content(read(printed, **options)) == content(read(pl.DataFrame(table(seen=cells))))
 
 
@@ -63,7 +66,7 @@ def encoder():
 @given(lists)
 def test_a_printed_list_equals_the_list(encoder, elements):
     array = np.array(elements)
-    for printed in (str(elements), json.dumps(elements), str(array), str(list(array))):
+    for printed in (str(elements), json.dumps(elements), str(array), str(list(array)), str(tuple(elements))):
         assert ids(encoder, "seen", printed) == ids(encoder, "seen", elements), printed
 
 
@@ -72,6 +75,17 @@ def test_sparks_lists_and_those_with_gaps(encoder):
     assert ids(encoder, "seen", "[ 3. nan 14.]") == ids(encoder, "seen", [3, 14])
     with pytest.raises(InputError, match="Save it whole"):
         ids(encoder, "seen", str(np.arange(2000)))
+
+
+@pytest.mark.parametrize(("text", "multi_valued"), [("['b', 3]", ()), ("b|3", ["seen=|"])])
+def test_a_batch_may_mix_lists_and_text(encoder, text, multi_valued):
+    def encoded(cells):
+        (shard,) = encoder.encode([{"seen": cell} for cell in cells], multi_valued=multi_valued)
+        return [part.tolist() for part in shard.lists[0]]
+
+    lists = [["a", "b"], ["b", 3], [], ["a"], ["b", 3], [], ["a"]]
+    assert encoded([lists[0], text, None, "a", text, "", ["a"]]) == encoded(lists)
+    assert encoded([lists[0], "a"]) == encoded([lists[0], ["a"]])
 
 
 def test_printed_vectors_are_refused():

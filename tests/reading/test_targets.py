@@ -139,7 +139,7 @@ def test_a_leak_of_any_head_is_refused(leak, target):
 
 def test_numbers_whose_order_matters_to_any_head_are_numeric():
     cents = np.random.default_rng(5).integers(100, 9000, 3000)
-    frame = log().with_columns(pl.col("watch") + cents / 12000, cents=cents)
+    frame = log().with_columns(pl.col("watch") + cents / 3000, cents=cents)
     inspection = effselect.inspect(frame, **TARGETS)
     roles = dict(inspection.columns.select("column", "role").rows())
     assert [roles[name] for name in ("conversion", "watch", "cents")] == ["label", "numeric target", "numeric, in bins"]

@@ -1,4 +1,4 @@
-"""Lists as programs print them: `[3, 14]`, `['a', 'b']`, NumPy's `[3 14]` and Spark's `[a, b]`."""
+"""Lists as programs print them: `[3, 14]`, `['a', 'b']`, `(3, 14)`, NumPy's `[3 14]` and Postgres's `{a,b}`."""
 
 import ast
 import json
@@ -12,8 +12,11 @@ from effselect.reading.cells.texts import Texts
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PLAIN_ARRAY = r"^(?:[\s\d.eE+-]|nan|None|True|False)*$"
-_NULLS = ["None", "null", "nan", "NaN", "<NA>"]
-BRACKETED = rf"^\[(?:{_QUOTED}|[^\[\]])*\]$"
+_NULLS = ["None", "null", "NULL", "nan", "NaN", "<NA>"]
+# A colon between braces marks a JSON object. In a tuple, NumPy's scalars are printed with brackets of their own.
+BRACKETED = (
+    rf"^(?:\[(?:{_QUOTED}|[^\[\]])*\]|\((?:{_QUOTED}|np\.\w+\([^()]*\)|[^()])*\)|\{{(?:{_QUOTED}|[^{{}}:])*\}})$"
+)
 
 
 def list_elements(chunk: Chunk, name: str, separator: str | None) -> tuple[Texts, np.ndarray]:

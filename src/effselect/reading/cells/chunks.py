@@ -36,6 +36,8 @@ class Column:
     """The texts were written from floats, so that a point in them is a decimal point."""
     inexact: int | None = None
     """The first of `texts` that was a whole float too large for its type to tell it from its neighbours."""
+    text_rows: np.ndarray | None = None
+    """In a column of lists, the rows that came as one text, which may be a printed list."""
 
     def row_of(self, position: int) -> int:
         if self.lengths is None:

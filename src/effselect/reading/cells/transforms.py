@@ -7,8 +7,8 @@ import numpy as np
 from effselect.errors import InputError
 from effselect.kernels import kernel
 from effselect.reading.cells.booleans import BooleanSpeller
-from effselect.reading.cells.brackets import list_elements
 from effselect.reading.cells.chunks import Chunk
+from effselect.reading.cells.lists import elements_in
 from effselect.reading.cells.numbers import numbers_in
 from effselect.reading.cells.texts import PADDING, Texts
 from effselect.reading.cells.times import times_in
@@ -63,15 +63,9 @@ class Transform:
         return parts
 
     def _elements(self, chunk: Chunk) -> tuple[Texts, np.ndarray]:
-        name, separator = self.rule.column, self.rule.separator
+        name = self.rule.column
         require_exact(chunk, name)
-        texts, lengths = chunk.columns[name].texts, chunk.columns[name].lengths
-        if lengths is None and separator is not None and not self.rule.brackets:
-            texts, lengths = texts.split(separator)
-        elif lengths is None and not texts.lengths().any():
-            lengths = np.ones(chunk.rows, np.int64)
-        elif lengths is None:
-            texts, lengths = list_elements(chunk, name, separator)
+        texts, lengths = elements_in(chunk, self.rule)
         if lengths.max() > MAX_LIST_LENGTH:
             raise InputError(
                 f"{chunk.place(int(lengths.argmax()))}: column {name!r} holds a list of {lengths.max():,} "

@@ -18,16 +18,20 @@ LEAK_AUC = 0.98
 """Whole click models reach about 0.8, so one field that comes this near to 1 holds the answer."""
 MIN_ROWS_PER_CLASS = 5
 """Fewer rows than this fall in perfect order by chance too often."""
-IMPLYING_PURITY = 0.98
-"""Values imply a label if this share of their rows has it. Logs lose a few clicks, so it is not 1."""
 IMPLYING_ODDS = 20
-"""They must also multiply its odds this much, beyond chance. A few rows cannot, nor can the usual label."""
+"""Values imply a class if they are this many times as common in it as in the other, beyond chance."""
+MIN_IMPLIED_SHARE = 0.1
+"""Of the class. Rarer values that go with clicks, or are never clicked, are ordinary."""
+ALWAYS_CLICKED = 0.98
+"""Unless this share of their rows is clicked, as for a rare conversion. Logs lose a few clicks, so it is not 1."""
 FEW_VALUES = 64
 """Among more values than this, as among users, some are always clicked."""
 VALUE_PURITY = 0.998
 """For some values among several. The top bins of a good score reach 98%."""
-MIN_IMPLIED_SHARE = 0.1
-"""Of a class. Less is ordinary for one value among several, and for values that are never clicked."""
+MIN_RESTING_SHARE = 0.6
+"""Of the other class's rows hold an outcome's resting value. Stray watch times may fill the others."""
+MAX_EVEN_RATIO = 1.5
+"""Values are evenly used if none has this many times the mean number of rows."""
 SAMPLE_ROWS = 100_000
 """Enough to measure an AUC to about 0.005."""
 
@@ -38,15 +42,17 @@ class Leak(NamedTuple):
     implied_share: float = 0.0
     """The share of one class's rows that hold values which imply that class."""
     implied_label: int = 1
+    has_resting_value: bool = False
+    """Whether the other class mostly holds one value, such as 0 or `none`. That tells an outcome from a cause."""
 
     @property
     def is_likely(self) -> bool:
-        return self.auc >= LEAK_AUC or self.implied_share > 0
+        return self.auc >= LEAK_AUC or (self.implied_share > 0 and self.has_resting_value)
 
     @property
-    def strength(self) -> tuple[bool, float]:
+    def strength(self) -> tuple[bool, float, float]:
         """Orders one field's leaks of several targets."""
-        return self.is_likely, self.auc
+        return self.auc >= LEAK_AUC, self.implied_share, self.auc
 
     def __str__(self) -> str:
         if self.auc >= LEAK_AUC or not self.implied_share:
@@ -107,25 +113,27 @@ def list_leak(tally: np.ndarray, codes: np.ndarray, lengths: np.ndarray, kinds: 
     return Leak(auc, *_implied(tally_of(firsts, kinds[kinds != HELD_OUT])))
 
 
-def _implied(tally: np.ndarray) -> tuple[float, int]:
-    """An outcome has one value, such as 0, in the rows of one class, and others only in those of the other class."""
+def _implied(tally: np.ndarray) -> tuple[float, int, bool]:
+    """The last three figures of a `Leak`. The values that may imply a class are all but the other class's usual one."""
     by_label = [tally[:, label] + tally[:, 2 + label] for label in (0, 1)]
+    rows, totals = by_label[0] + by_label[1], [int(counts.sum()) for counts in by_label]
+    values = np.count_nonzero(rows)
+    if not all(totals):
+        return 0.0, 1, False
+    is_even = values > 2 and rows.max() < MAX_EVEN_RATIO * sum(totals) / values
     for label in (1, 0):
-        hits, misses = by_label[label], by_label[1 - label]
-        all_hits, all_misses = int(hits.sum()), int(misses.sum())
-        if not (all_hits and all_misses):
-            break
-        usual = misses.argmax()
-        groups = [(all_hits - int(hits[usual]), all_misses - int(misses[usual]), 0 if label else MIN_IMPLIED_SHARE)]
-        if label and np.count_nonzero(hits + misses) <= FEW_VALUES:
-            pure = (hits >= VALUE_PURITY * (hits + misses)) & (hits >= IMPLYING_ODDS)
-            groups.append((int(hits[pure].sum()), int(misses[pure].sum()), MIN_IMPLIED_SHARE))
-        for hit, missed, least_share in groups:
-            is_pure = hit >= max(IMPLYING_PURITY * (hit + missed), least_share * all_hits)
+        hits, misses, all_hits, all_misses = by_label[label], by_label[1 - label], totals[label], totals[1 - label]
+        usual, enough = misses.argmax(), MIN_IMPLIED_SHARE * all_hits
+        hit, missed = all_hits - int(hits[usual]), all_misses - int(misses[usual])
+        groups = [(hit, missed, min(enough, ALWAYS_CLICKED * (hit + missed)) if label else enough)]
+        if label and values <= FEW_VALUES:
+            pure = (hits >= VALUE_PURITY * rows) & (hits >= IMPLYING_ODDS)
+            groups.append((int(hits[pure].sum()), int(misses[pure].sum()), enough))
+        for hit, missed, least in groups:
             most_missed = missed + 2 * missed**0.5 + 3  # about the 95% upper bound of a Poisson count
-            if is_pure and hit / most_missed >= IMPLYING_ODDS * all_hits / all_misses:
-                return hit / all_hits, label
-    return 0.0, 1
+            if hit >= least and hit / all_hits >= IMPLYING_ODDS * most_missed / all_misses:
+                return hit / all_hits, label, bool(not is_even and misses[usual] >= MIN_RESTING_SHARE * all_misses)
+    return 0.0, 1, False
 
 
 def _held_out_auc(tally: np.ndarray) -> float:

@@ -38,6 +38,7 @@ class _CellsInfo(NamedTuple):
     lengths: np.ndarray | None
     from_floats: bool
     inexact: int | None
+    text_rows: np.ndarray | None = None
 
 
 def typed_columns(cells: Mapping[str, pl.Series | list[Any]], place: Place) -> dict[str, Column]:
@@ -112,11 +113,12 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
     strings: list[str] = []
     facts = {}
     for name, column in cells.items():
-        start, lengths, from_floats, inexact = len(strings), None, False, None
+        start, lengths, from_floats, inexact, text_rows = len(strings), None, False, None, None
         if all(type(cell) is str for cell in column):
             strings.extend(column)
         else:
             if any(isinstance(cell, _LISTS) for cell in column):
+                text_rows = np.flatnonzero([isinstance(cell, str) for cell in column])
                 lists = [cell if isinstance(cell, _LISTS) else [cell] for cell in column]
                 lengths = np.array([len(elements) for elements in lists], np.int64)
                 column = [element for elements in lists for element in elements]
@@ -129,7 +131,7 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
                     row = position if lengths is None else lengths.cumsum().searchsorted(position, "right")
                     raise unusable(place(int(row)), name, f"a cell of the type {type(cell).__name__}")
                 strings.append(text)
-        facts[name] = _CellsInfo(len(strings) - start, lengths, bool(from_floats), inexact)
+        facts[name] = _CellsInfo(len(strings) - start, lengths, bool(from_floats), inexact, text_rows)
     try:
         texts = Texts.from_strings(strings)
     except UnicodeEncodeError as error:
@@ -140,8 +142,8 @@ def python_columns(cells: Mapping[str, Sequence[Any]], place: Place) -> dict[str
 def _cut(texts: Texts, facts: Mapping[str, _CellsInfo], place: Place) -> dict[str, Column]:
     """The columns whose texts lie end to end."""
     columns, start = {}, 0
-    for name, (cells, lengths, from_floats, inexact) in facts.items():
-        columns[name] = Column(texts.take(slice(start, start + cells)), lengths, from_floats, inexact)
+    for name, (cells, lengths, from_floats, inexact, text_rows) in facts.items():
+        columns[name] = Column(texts.take(slice(start, start + cells)), lengths, from_floats, inexact, text_rows)
         start += cells
     if len(texts.data) > MAX_CELL_BYTES and texts.lengths().max() > MAX_CELL_BYTES:
         for column in columns.values():

@@ -19,6 +19,8 @@ MIN_DISTINCT_SHARE = 0.2
 """At least this share of a sample's exact times is distinct. A user's id repeats more often."""
 MIN_AGREEMENT = 0.9
 """The share of pairs of rows that two orders must put the same way round. Late rows spoil a few."""
+MIN_COUNTER_STEPS = 20
+"""Among times that are this often one unit apart, some would be equal too."""
 PLAIN_NAMES = ("time", "timestamp", "ts", "date", "datetime", "dt", "day")
 _COMPACT_FORMATS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
 
@@ -50,6 +52,12 @@ def behave_as_times(seconds: np.ndarray) -> bool:
     if len(np.unique(known)) < MIN_DISTINCT_SHARE * len(known):
         return False
     return follows_rows(seconds) if span > LONG_LOG else bool(first >= EPOCH_2010 and span >= DAY / 24)
+
+
+def is_counter(numbers: np.ndarray) -> bool:
+    """Whether the numbers are handed out one by one, as serial numbers are: often adjacent, and never equal."""
+    steps = np.diff(np.sort(numbers[np.isfinite(numbers)]))
+    return bool((steps >= 1).all() and np.count_nonzero(steps == 1) >= MIN_COUNTER_STEPS)
 
 
 def follows_rows(times: np.ndarray) -> bool:

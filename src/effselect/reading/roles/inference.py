@@ -187,7 +187,7 @@ class Inference(Decisions):
             shared, individual = effects[name]
             others = (other for other in self._id_columns() if other not in self.open)
             if not shared:
-                self._settle(name, "the order of its numbers says nothing about the label")
+                self._settle(name, "the label shows no trend along its numbers")
             elif shared > DOMINANCE * individual:
                 self._as_numbers(name, rows[name], "the label follows the order of its numbers")
             elif DOMINANCE * shared > individual and (owner := rows.owner_of(rows[name].codes, others)):
@@ -226,7 +226,9 @@ class Inference(Decisions):
 
 def _as_times(name: str, numbers: np.ndarray) -> np.ndarray | None:
     seconds = event_time.stamp_seconds(name, numbers)
-    return event_time.counted_times(name, numbers) if seconds is None else seconds
+    if seconds is None:
+        return event_time.counted_times(name, numbers)
+    return None if not names_a_time(name) and event_time.is_counter(numbers) else seconds
 
 
 def _why_ids(name: str, sample: CellSample) -> str | None:

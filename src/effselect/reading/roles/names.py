@@ -3,7 +3,12 @@
 import re
 
 _ID_ENDINGS = {"id", "uid", "uuid", "ip", "key", "code", "hash", "isbn", "sku", "zip", "zipcode", "phone", "version"}
-_JOINED_ID = re.compile(r"(user|item|movie|video|product|session|device|ad|customer|order|request)id")
+_ENTITIES = (
+    "user|item|movie|video|product|session|device|ad|customer|request|campaign|creative|advertiser|publisher|"
+    "site|app|shop|store|seller|author|artist|song|book|article|brand|category|city|query"
+)
+_JOINED_ID = re.compile(rf"({_ENTITIES}|order)id")
+_ENTITY = re.compile(rf"({_ENTITIES})( (no|nr|number|idx|index))?|order (no|nr|number)")
 _TIME = re.compile(r"(event|log|click)?(time|timestamp|ts|date|datetime|dt)")
 _TIME_WORDS = {"t", "ds", "day", "hour", "when", "at", "on", "epoch", "stamp"}
 _EVENT_WORDS = {"event", "click", "clicked", "impression", "imp", "request", "log", "logged", "view", "interaction"}
@@ -14,7 +19,10 @@ _ATTRIBUTE = re.compile(
 
 
 def names_an_id(name: str) -> bool:
-    return any(word in _ID_ENDINGS or _JOINED_ID.fullmatch(word) for word in _words(name)[-1:])
+    """As `user_id` does, and `user` or `item_no`, but not `price_per_item`."""
+    words = _words(name)
+    has_id_ending = any(word in _ID_ENDINGS or _JOINED_ID.fullmatch(word) for word in words[-1:])
+    return has_id_ending or bool(_ENTITY.fullmatch(" ".join(words)))
 
 
 def names_a_time(name: str) -> bool:

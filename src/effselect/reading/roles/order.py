@@ -11,6 +11,8 @@ MAX_WEIGHT = 10
 """A value counts as at most this many rows, so that a few frequent ones do not decide; more if all values are alike."""
 MIN_F_RATIO = 4
 """Chance gives this ratio of variances, with 7 degrees of freedom, to about one column in 5,000."""
+MIN_NUMBERING_SHARE = 0.95
+"""Ids that are handed out from 0 or 1 use at least this share of the numbers up to the highest. Prices do not."""
 
 
 class OrderEffect(NamedTuple):
@@ -30,14 +32,16 @@ def order_effect(samples: Iterable[tuple[np.ndarray, np.ndarray]]) -> OrderEffec
 def _effect(numbers: np.ndarray, labels: np.ndarray) -> OrderEffect:
     """The values, and not the rows, are the independent observations, so it takes several for each stretch."""
     known = np.isfinite(numbers)
-    _, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
+    values, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
     if len(counts) <= 2 * STRETCHES:
         return OrderEffect(0.0, 0.0)
     rates = np.bincount(codes, labels[known]) / counts
     individual, error = _individual_variance(rates, counts)
     most = max(individual, 0) + 2 * error
     max_weight = max(MAX_WEIGHT, labels.var() / most) if most else MAX_WEIGHT
-    shared = _shared_variance(rates, counts / (1 + counts / max_weight))
+    weights = counts / (1 + counts / max_weight)
+    is_numbering = values[0] in (0, 1) and len(values) >= MIN_NUMBERING_SHARE * values[-1]
+    shared = 0.0 if is_numbering and _is_one_step(rates, weights) else _shared_variance(rates, weights)
     return OrderEffect(shared, individual if individual > 3 * error else 0.0)
 
 
@@ -48,6 +52,18 @@ def _shared_variance(rates: np.ndarray, weights: np.ndarray) -> float:
     between = (weights * (means - np.average(rates, weights=weights)) ** 2).sum() / (STRETCHES - 1)
     within = (weights * (rates - means) ** 2).sum() / (len(rates) - STRETCHES)
     return float((between - within) * (STRETCHES - 1) / weights.sum()) if between > MIN_F_RATIO * within else 0.0
+
+
+def _is_one_step(rates: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the rates form two runs with no trend in either, as when the first ids are special."""
+    centred, total = rates - np.average(rates, weights=weights), weights.sum()
+    sums, lower = (weights * centred).cumsum()[:-1], weights.cumsum()[:-1]
+    by_step = sums**2 * total / (lower * (total - lower))  # the sum of squares that each cut explains
+    ranks = weights.cumsum() - (weights + total) / 2
+    by_line = (weights * ranks * centred).sum() ** 2 / (weights * ranks**2).sum()
+    sides = (np.arange(len(rates)) > by_step.argmax()).astype(int)
+    rest = rates - (np.bincount(sides, weights * rates) / np.bincount(sides, weights))[sides]
+    return bool(by_step.max() > by_line and not _shared_variance(rest, weights))
 
 
 def _individual_variance(rates: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

@@ -31,18 +31,18 @@ def is_bracketed(sample: CellSample) -> bool:
     """
     if not sample.forms[numbers.OTHER] or sample.share(numbers.OTHER) < 1 or sample.share_matching(BRACKETED) < 0.95:
         return False
-    bounds = sample.values.str.extract_groups(r"^\[([\d.]+), ?([\d.]+)\]$").struct.unnest()
+    bounds = sample.values.str.extract_groups(r"^.([\d.]+), ?([\d.]+).$").struct.unnest()
     bounds = bounds.cast(pl.Float64, strict=False)
     if not bounds.null_count().row(0)[0]:
         low, high = bounds.sort("1").to_numpy().T
         if (low < high).all() and ((low[1:] - high[:-1] >= 0) & (low[1:] - high[:-1] <= 1)).all():
             return False
-    return sample.share_matching(r"^\[(\s*|[\d\s]+|.*,.*|['\"](?s:.*))\]$") > 0
+    return sample.share_matching(r"^\[([\d\s]+|['\"](?s:.*))\]$|^.(\s*|.*,.*).$") > 0
 
 
 def is_vector(sample: CellSample) -> bool:
     """Bracketed lists of numbers with fractions."""
-    return sample.share_matching(r"^\[[\d\s,.eE+-]*\d\.\d*[1-9][\d\s,.eE+-]*\]$") > 0.5
+    return sample.share_matching(r"^.[\d\s,.eE+-]*\d\.\d*[1-9][\d\s,.eE+-]*.$") > 0.5
 
 
 def has_leading_zeros(sample: CellSample) -> bool:
@@ -50,15 +50,18 @@ def has_leading_zeros(sample: CellSample) -> bool:
 
 
 def are_versions(sample: CellSample) -> bool:
-    """Whether values such as `1.2.3` or `4.10` show version numbers, which no way to print decimals explains."""
+    """Whether values such as `1.2.3`, or `4.10` beside `4.9`, show version numbers."""
     if sample.from_floats or len(sample.values) > MAX_VERSIONS:
         return False
     is_grouped = sample.values.str.contains(r"^\d{1,3}(\.\d{3})+$")
     if (sample.values.str.contains(r"^\d+\.\d+\.\d") & ~is_grouped).any():
         return True
-    minors = sample.values.str.extract(r"^\d+\.(\d+)$").drop_nulls()
-    is_decimal = minors.str.len_bytes().n_unique() == 1 or minors.str.contains(r"^0\d").any()
-    return not is_decimal and minors.str.contains(r"\d0$").any()
+    major, minor = sample.values.str.extract_groups(r"^(\d+)\.(\d+)$").struct.unnest().drop_nulls()
+    if minor.str.contains(r"^0\d").any():
+        return False
+    # Prices that were typed by hand mix `4.5` and `3.10` too, but a version x.10 comes after others of the same x.
+    earlier, later = (set(major.filter(minor.str.contains(pattern))) for pattern in (r"^[1-9]$", r"\d0$"))
+    return bool(earlier & later)
 
 
 def longest_comma_list(sample: CellSample) -> int:
