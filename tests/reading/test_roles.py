@@ -249,6 +249,13 @@ def test_kuairand_is_refused_once(samples):
     assert (roles(second)["tag"], roles(second)["date"]) == ("multi-valued ids", "left out")
 
 
+def test_kuairands_other_outcomes_are_found_among_its_targets(samples):
+    targets = {"label": "is_click,long_view,is_like", "regression": "play_time_ms"}
+    options = effselect.inspect(samples / "larger/kuairand.parquet", **targets).options
+    outcomes = {f"is_{name}" for name in ("follow", "comment", "forward", "hate", "profile_enter")}
+    assert set(options["ignore"]) == outcomes | {"profile_stay_time", "comment_stay_time"}
+
+
 def test_talkingdatas_ids_stay_ids(samples):
     inspection = effselect.inspect(samples / "talkingdata", label="is_attributed")
     assert list(roles(inspection).values()) == ["ids"] * 5 + ["time", "left out", "label"]

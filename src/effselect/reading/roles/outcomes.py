@@ -1,6 +1,6 @@
 """Columns that record what happened after the click, and so must not be features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from effselect.reading.counting.counts import LabelRelation
 from effselect.reading.counting.leaks import LEAK_AUC, Leak
@@ -13,7 +13,7 @@ MIN_ODDS_RATIO = 3
 """How much such an outcome raises the odds of a click at least, beyond chance."""
 MIN_OUTCOMES_AROUND = 3
 """So many outcomes show that the table keeps them side by side."""
-_RARE = "may be an outcome too: it is seldom set, and"
+_RARE = "may be an outcome: it is seldom set, and"
 
 
 def outcome_doubts(
@@ -22,38 +22,41 @@ def outcome_doubts(
     columns: Sequence[str],
     is_attribute: Callable[[str], bool],
 ) -> list[Doubt]:
-    """The likely leaks among some fields and, only if there is one, the other columns that look like outcomes.
+    """The likely leaks among some fields, and the other columns that look like outcomes.
 
     A rare flag that goes with clicks, or a value that is always clicked, is a good feature in most tables,
-    but not in one that is known to hold outcomes.
+    but not in one that is known to hold outcomes: by a likely leak, or by such a flag among its targets.
     A field is judged by the target that it says most about.
     `columns` is the header. `is_attribute` says whether a column is determined by an id, as no outcome is.
     """
     relations, heads = dict[str, LabelRelation](), dict[str, TargetRule]()
     for name, of_field in by_head.items():
         relations[name], heads[name] = max(zip(of_field, targets, strict=True), key=lambda pair: _weight(pair[0]))
-    if not any(relation.leak.is_likely for relation in relations.values()):
+
+    def among(outcomes: Iterable[str]) -> Sequence[str]:
+        positions = [columns.index(name) for name in outcomes if name in columns]
+        return columns[min(positions) : max(positions)] if len(positions) >= MIN_OUTCOMES_AROUND else ()
+
+    def is_rare(name: str) -> bool:
+        return name in relations and 0 < relations[name].set_share <= MAX_SET_SHARE and not is_attribute(name)
+
+    def goes_with_clicks(name: str) -> bool:
+        return name in relations and relations[name].least_odds_ratio >= MIN_ODDS_RATIO and is_rare(name)
+
+    has_leak = any(relation.leak.is_likely for relation in relations.values())
+    if not has_leak and not any(map(goes_with_clicks, among(target.column for target in targets))):
         return []
     found = {
         name: _leak_text(name, relation.leak, heads[name], is_named=len(targets) > 1)
         for name, relation in relations.items()
         if relation.leak.is_likely or relation.leak.implied_share
     }
-    rare = {
-        name: relation
-        for name, relation in relations.items()
-        if name in columns and name not in found and 0 < relation.set_share <= MAX_SET_SHARE and not is_attribute(name)
-    }
-    for name, relation in rare.items():
-        if relation.least_odds_ratio >= MIN_ODDS_RATIO:
-            level = "high" if heads[name].numeric else "positive"
-            found[name] = (
-                f"{name!r} {_RARE} {heads[name].column!r} is {level} in {relation.set_rate:.0%} of those rows."
-            )
-    if len(positions := [columns.index(name) for name in found if name in columns]) >= MIN_OUTCOMES_AROUND:
-        for name in columns[min(positions) : max(positions)]:
-            if name in rare:
-                found.setdefault(name, f"{name!r} {_RARE} stands among outcomes.")
+    for name in filter(goes_with_clicks, columns):
+        target, rate = heads[name], relations[name].set_rate
+        level = "high" if target.numeric else "positive"
+        found.setdefault(name, f"{name!r} {_RARE} {target.column!r} is {level} in {rate:.0%} of those rows.")
+    for name in filter(is_rare, among(found)):
+        found.setdefault(name, f"{name!r} {_RARE} stands among outcomes.")
     return [Doubt(name, text, "ignore", name) for name, text in found.items()]
 
 
