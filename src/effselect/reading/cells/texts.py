@@ -36,7 +36,9 @@ class Texts:
         return self.data[start:end].tobytes().decode()
 
     def take(self, positions: np.ndarray | slice) -> "Texts":
-        return Texts(self.data, self.spans[positions])
+        if isinstance(positions, slice) or positions.dtype == bool:
+            return Texts(self.data, self.spans[positions])
+        return Texts(self.data, self.spans.take(positions, axis=0))  # quicker than indexing, for such short rows
 
     def lengths(self) -> np.ndarray:
         return self.spans[:, 1] - self.spans[:, 0]

@@ -87,9 +87,8 @@ def row_kinds(training: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each class's training rows go to the two halves in turn."""
     kinds = np.full(len(labels), HELD_OUT, np.uint8)
     for label in (0, 1):
-        rows = training & (labels == label)
-        count = np.count_nonzero(rows)
-        kinds[rows] = np.tile(np.array([label, 2 + label], np.uint8), count // 2 + 1)[:count]
+        rows = np.flatnonzero(training & (labels == label))
+        kinds[rows[::2]], kinds[rows[1::2]] = label, 2 + label
     return kinds
 
 
@@ -138,8 +137,8 @@ def _implied(tally: np.ndarray) -> tuple[float, int, bool]:
 
 def _held_out_auc(tally: np.ndarray) -> float:
     totals = np.array([column.sum() for column in tally.T], float)
-    known = tally[((tally[:, 0] | tally[:, 1]) > 0) & ((tally[:, 2] | tally[:, 3]) > 0)].astype(float)
-    unseen = totals - known.sum(axis=0)
+    known = tally.compress(((tally[:, 0] | tally[:, 1]) > 0) & ((tally[:, 2] | tally[:, 3]) > 0), axis=0).astype(float)
+    unseen = totals - [column.sum() for column in known.T]
     unseen[:2] = 0
     counts = np.vstack([known, unseen])
     return _auc(_rates(counts, totals), counts[:, 2], counts[:, 3])

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import xxhash
 from effselect import ranks
 from effselect.dataset.storage import PER_ID_ARRAYS, SPLITS, shard_folder, write_description
 from effselect.errors import require
+from effselect.kernels import kernel
 from effselect.reading.cells.chunks import read_ahead
 from effselect.reading.cells.value_table import stable_hashes
 from effselect.reading.counting.counts import Candidates, CountedVocabulary
@@ -49,7 +51,7 @@ def write_dataset(
     require(layout.table_rows < 2**31, "There are more than 2^31 candidate values. Raise --min-count.")
     for (_, stored), start in zip(counted.values(), layout.starts, strict=True):
         stored[stored > 0] += start
-    values = pool.submit(_write_values, folder / "values.parquet", vocabularies)
+    writes = [pool.submit(_write_values, folder / "values.parquet", vocabularies)]
     per_row = {"labels": schema.stored_targets(scan.labels)}
     if scan.weights is not None:
         per_row["weights"] = scan.weights.read()
@@ -59,15 +61,18 @@ def write_dataset(
         (folder / ORDERED_BY_TIME).touch()
     if scan.groups is not None:
         per_row["groups"] = scan.targets.shared_group_numbers()[scan.groups.read()]
+    for split, rank in product(SPLITS, range(ranks.count())):
+        shard_folder(folder, split, rank).mkdir()
     for name, local in per_row.items():
-        _write_per_row(folder, name, rank_offsets.whole(local), rank_offsets, all_splits)
+        writes.append(pool.submit(_write_per_row, folder, name, rank_offsets.whole(local), rank_offsets, all_splits))
     (folder / ROWS_DIGEST).write_text(" ".join(_rows_digests(scan, rank_offsets, vocabularies)), encoding="utf-8")
     shards = [shard_folder(folder, name, ranks.own()) for name in SPLITS]
     fields = [(field, counted[field.rule.vocabulary].stored) for field in scan.fields]
     _write_singles(shards, splits, [fields[number] for number in layout.single_fields])
     for number, position in enumerate(layout.list_fields):
         _write_lists(shards, splits, number, *fields[position])
-    values.result()
+    for write in writes:
+        write.result()
     np.save(folder / SPLIT_OF_ROWS, all_splits)
     schema.save(folder / "schema.json")
     per_id = {
@@ -83,8 +88,7 @@ def _write_per_row(
     for rank in range(ranks.count()):
         entries, splits = rank_offsets.of_rank(whole, rank), rank_offsets.of_rank(all_splits, rank)
         for number, split in enumerate(SPLITS):
-            shard_folder(folder, split, rank).mkdir(exist_ok=True)
-            np.save(shard_folder(folder, split, rank) / f"{name}.npy", entries[splits == number])
+            np.save(shard_folder(folder, split, rank) / f"{name}.npy", entries.compress(splits == number, axis=0))
 
 
 def _rows_digests(scan: Scan, rank_offsets: RankOffsets, vocabularies: Mapping[str, Candidates]) -> tuple[str, str]:
@@ -123,14 +127,32 @@ def _write_singles(
         block = splits[start : start + size]
         columns = np.empty((len(fields), len(block)), np.int32)
         for column, (field, stored) in zip(columns, fields, strict=True):
-            stored.take(field.codes.read(start, len(block)), out=column, mode="clip")
-        return [columns.T[block == split] for split in range(len(SPLITS))]
+            _look_up(field.codes.read(start, len(block)), stored, column)
+        ends = np.bincount(block, minlength=len(SPLITS)).cumsum()[: len(SPLITS)]
+        ids = np.empty((ends[-1], len(fields)), np.int32)
+        _take_rows(columns, block.argsort(kind="stable"), ids)
+        return np.split(ids, ends[:-1])
 
     for parts in read_ahead(map(block_at, range(0, len(splits), size))):
         for out, part in zip(outs, parts, strict=True):
             out.append(part)
     for out in outs:
         out.finish()
+
+
+@kernel(_nrt=False)
+def _look_up(codes: np.ndarray, stored: np.ndarray, ids: np.ndarray) -> None:
+    for row in range(len(codes)):
+        ids[row] = stored[np.uint32(codes[row])]
+
+
+@kernel(_nrt=False)
+def _take_rows(columns: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> None:
+    """`ids[:] = columns.T[rows]`, a few rows at a time, so that what is read and written stays in the nearest cache."""
+    for first in range(0, len(ids), 64):
+        for field in range(len(columns)):
+            for row in range(first, min(first + 64, len(ids))):
+                ids[np.uint64(row), field] = columns[field, np.uint64(rows[np.uint64(row)])]
 
 
 def _write_lists(

@@ -29,7 +29,7 @@ def is_bracketed(sample: CellSample) -> bool:
 
     Some must be empty or have two elements, unlike `[deleted]`. Adjoining ranges, as `[0,10]` and `[10,20]`, are ids.
     """
-    if not sample.forms[numbers.OTHER] or sample.share(numbers.OTHER) < 1 or sample.share_matching(BRACKETED) < 0.95:
+    if not sample.holds("[({") or sample.share(numbers.OTHER) < 1 or sample.share_matching(BRACKETED) < 0.95:
         return False
     bounds = sample.values.str.extract_groups(r"^.([\d.]+), ?([\d.]+).$").struct.unnest()
     bounds = bounds.cast(pl.Float64, strict=False)
@@ -69,7 +69,7 @@ def longest_comma_list(sample: CellSample) -> int:
 
     Unlike decimals, what follows a comma then has no leading zero, and also occurs first or alone.
     """
-    if sample.from_floats or not sample.forms[[numbers.COMMA, numbers.OTHER]].any():
+    if sample.from_floats or not sample.forms[[numbers.COMMA, numbers.OTHER]].any() or not sample.holds(","):
         return 0
     if sample.share_matching(r"^\d+(, ?\d+)*$") < 1 - MAX_STRAY_SHARE:
         return 0

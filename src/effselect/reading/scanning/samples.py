@@ -64,6 +64,12 @@ class CellSample:
         """Of the cells that are not blank."""
         return float(self.forms[forms].sum() / max(1, len(self.codes) - self.forms[BLANK]))
 
+    def holds(self, marks: str) -> bool:
+        """Whether any cell has one of these ASCII characters. Far quicker than a pattern."""
+        texts = self.table.texts
+        used = texts.data[: texts.spans[:, 1].max(initial=0)].tobytes()
+        return any(mark in used for mark in marks.encode())
+
     def share_matching(self, pattern: str) -> float:
         """Of the cells that are not empty."""
         matches = self._strings.str.contains(pattern).gather(self.codes)

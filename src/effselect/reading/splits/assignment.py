@@ -90,7 +90,7 @@ def stratified_splits(
             wanted -= quota
         drawn = np.repeat(np.array([*shares, rest], np.uint8), [*quota, max(0, rows - quota.sum())])[:rows]
         random.shuffle(drawn)
-        splits[stratum_of_row == stratum] = drawn
+        splits[np.flatnonzero(stratum_of_row == stratum)] = drawn  # quicker than through a random mask
     return splits
 
 

@@ -46,7 +46,7 @@ def _require_varied_splits(
     for split, word in enumerate(_WORDS):
         rows, place = splits == split, f" in the {word} split"
         fix = f"Add other rows{', or give --split random' if schema.split == 'time' else ''}."
-        _require_variation(rule, column[rows], place, fix)
+        _require_variation(rule, column.compress(rows), place, fix)
         if weights is not None:
             place += ", leaving aside rows that have the weight 0"
             _require_variation(rule, column[rows & (weights > 0)], place, f"Correct column {schema.weight!r}.")
