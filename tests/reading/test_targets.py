@@ -1,6 +1,9 @@
 """Several labels, numeric targets, and labels that are made of ratings."""
 
 import json
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -135,6 +138,36 @@ def test_a_leak_of_any_head_is_refused(leak, target):
         read(frame, **TARGETS | {"label": "conversion,click"})
     leaks = field_leaks(read(frame, **TARGETS, allow_leak="outcome"))
     assert [name for name, found in leaks.items() if found.is_likely] == ["outcome"]
+
+
+ON_RANKS = """
+import sys
+from effselect import ranks
+from effselect.reading.options import DataOptions
+from effselect.reading.read import read, rows_digest
+import numpy as np
+
+with ranks.joined():
+    dataset = read(sys.argv[1], DataOptions(label="click,conversion", regression="watch", min_count=1))
+    targets = np.concatenate([shard.labels for shard in dataset.train.shards])
+    np.savez(f"{sys.argv[2]}{ranks.own()}", targets, dataset.occurrences, rows_digest(dataset), str(dataset.task))
+"""
+
+
+def test_two_ranks_read_what_one_does(tmp_path):
+    frame = log().with_columns(tags=pl.format("[{}, {}]", "item", "site")).sort("click")
+    (folder := tmp_path / "log").mkdir()
+    frame[:1500].write_csv(folder / "1.csv")  # no conversion is known here
+    frame[1500:].write_csv(folder / "2.csv")
+    (script := tmp_path / "rank.py").write_text(ON_RANKS)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    subprocess.run([*launcher, f"--master-port={port}", script, folder, tmp_path / "found"], check=True, timeout=150)
+    alone = read(folder, **TARGETS)
+    for rank in (0, 1):
+        expected = [stored(alone.train), alone.occurrences, reading.rows_digest(alone), str(alone.task)]
+        np.testing.assert_equal(list(np.load(tmp_path / f"found{rank}.npz").values()), expected)
 
 
 def test_numbers_whose_order_matters_to_any_head_are_numeric():
