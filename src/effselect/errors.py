@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -32,6 +32,11 @@ class GateError(EffselectError):
     """The smaller model lost more quality than was allowed."""
 
     exit_status = 3
+
+    def __init__(self, message: str, figures: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.figures = dict(figures or {})
+        """What was measured, under the keys that `run.json` would have had, such as `gate`."""
 
 
 class RankError(EffselectError):

@@ -174,3 +174,11 @@ def test_a_comparison_covers_every_head():
 def test_what_takes_one_label_refuses_others_by_name(job, options, named, targets):
     with pytest.raises(InputError, match=f"^{named} takes one label"):
         job(ROWS[:2000], **options, **targets)
+
+
+def test_the_gate_is_followed_by_each_heads_difference_on_the_test_rows():
+    run = effselect.select(**SPLITS, keep="50%", max_auc_drop=0.2, method="frequency", **TARGETS)
+    full, selected = (run.metrics[name]["test"]["heads"] for name in ("full", "selected"))
+    drops = {name: drop["value"] for name, drop in run.record["test_drops"].items()}
+    assert drops["bought"] == pytest.approx(full["bought"]["auc"] - selected["bought"]["auc"], abs=1e-9)
+    assert drops["seconds"] == pytest.approx(selected["seconds"]["mse"] / full["seconds"]["mse"] - 1, abs=1e-6)

@@ -4,8 +4,9 @@ import errno
 import re
 import sys
 
+from effselect.cli import outcome
 from effselect.cli.commands import app
-from effselect.errors import EffselectError
+from effselect.errors import EffselectError, GateError
 from effselect.system import tune_process
 
 SYSTEM_FAILURE = 1
@@ -13,9 +14,15 @@ SYSTEM_FAILURE = 1
 
 def main() -> None:
     tune_process()
+    with outcome.printed_if_asked():
+        _run()
+
+
+def _run() -> None:
     try:
         app(prog_name="effselect")
     except EffselectError as error:
+        outcome.add(error.figures if isinstance(error, GateError) else {})
         _fail(str(error), error.exit_status)
     except (MemoryError, RuntimeError) as error:
         # PyTorch raises RuntimeError for the processor's memory, and a subclass of it for the GPU's.
@@ -31,5 +38,6 @@ def main() -> None:
 def _fail(message: str, status: int) -> None:
     from effselect.cli.display import printable
 
+    outcome.add({"error": message})
     print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(status)

@@ -6,7 +6,8 @@ import typer
 
 import effselect
 from effselect import ranks
-from effselect.cli.flags import Command, Group, with_flags
+from effselect.cli import outcome
+from effselect.cli.flags import Command, Group, JsonFlag, with_flags
 from effselect.errors import require
 from effselect.options import Given
 
@@ -46,6 +47,7 @@ def _common(
 def demo(
     out: Annotated[str, typer.Option(metavar="RUN", help="Where to write.")] = "demo-run",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another run there.")] = False,
+    json: JsonFlag = False,
 ) -> None:
     """Run the whole job on generated clicks."""
     from effselect.cli import display
@@ -64,6 +66,7 @@ def inspect(options: Given) -> None:
 
     with display.live():
         inspection = effselect.inspect(**options)
+    outcome.add(outcome.of_inspection(inspection))
     print(display.printable(str(inspection)))
 
 
@@ -135,6 +138,7 @@ def export(options: Given) -> None:
 
     with display.live():
         result = effselect.export(**options)
+    outcome.add(outcome.of_result(result))
     print(display.printable(f"{result.typed_record.summary}\nFolder: {result.path}"))
 
 
@@ -143,24 +147,31 @@ def diff(
     before: Annotated[str, typer.Argument(metavar="RUN", help="The earlier run.")],
     after: Annotated[str, typer.Argument(metavar="RUN", help="The later run.")],
     limit: Annotated[int, typer.Option(min=0, help="The most values to list per field and change.")] = 10,
+    json: JsonFlag = False,
 ) -> None:
     """Show which values entered and left the vocabulary, per field."""
     from effselect.cli import display
 
-    display.print_diff(effselect.diff(before, after), limit)
+    changes = outcome.of_diff(effselect.diff(before, after), limit)
+    outcome.add(changes)
+    display.print_diff(changes["fields"])
 
 
 @app.command(cls=Command)
 def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Remove all that no running job uses.")] = False,
+    json: JsonFlag = False,
 ) -> None:
     """Show where encoded rows are kept, and how much they take."""
     from effselect.reading.cache import cache_bytes, cache_folder, cache_limit, clear_cache
     from effselect.runs.wording import size_text
 
     if clear:
-        print(f"Removed {size_text(clear_cache())}.")
-    print(f"{cache_folder()} holds {size_text(cache_bytes())} of at most {size_text(cache_limit())}.")
+        outcome.add({"removed_bytes": (removed := clear_cache())})
+        print(f"Removed {size_text(removed)}.")
+    folder, size, limit = cache_folder(), cache_bytes(), cache_limit()
+    outcome.add({"folder": str(folder), "bytes": size, "limit_bytes": limit})
+    print(f"{folder} holds {size_text(size)} of at most {size_text(limit)}.")
 
 
 def _write_rows(command: str, options: Given) -> None:
@@ -172,4 +183,5 @@ def _write_rows(command: str, options: Given) -> None:
         run = effselect.load(options.pop("run"), **hardware)
         write = run.write_predictions if command == "predict" else run.write_encoded
         rows = write(data, out, protect=[config] if config else [], **options)
+    outcome.add({"out": str(out), "rows": rows})
     print(f"Wrote {rows:,} rows to {out}.")

@@ -10,15 +10,17 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 
 from effselect import progress, ranks
+from effselect.cli import outcome
+from effselect.runs.record import JsonObject
 from effselect.runs.record_types import (
     InteractionsRecord,
+    SelectRecord,
 )
+from effselect.runs.savings import headline
 from effselect.runs.summary import STAGES, caveats
 from effselect.runs.wording import for_head, measure_name, measure_text, size_text
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from effselect.runs.run import Comparison, Run
 
 LISTED_INTERACTIONS = 3
@@ -91,6 +93,7 @@ def print_run(run: "Run") -> None:
     for name, before in vars(record.bytes["full"]).items():
         if before is not None:
             table.add_row(name.capitalize(), size_text(before), size_text(getattr(record.bytes["selected"], name)))
+    table.add_row("Total", *(size_text(record.bytes[model].total) for model in ("full", "selected")))
     for head in record.head_names:
         for name, title in SHOWN_MEASURES.items():
             figures = {model: getattr(each.test.heads[head], name, None) for model, each in record.metrics.items()}
@@ -136,15 +139,15 @@ def print_comparison(comparison: "Comparison") -> None:
     _print_result(comparison, *tables)
 
 
-def print_diff(changes: "pl.DataFrame", limit: int) -> None:
-    console, kinds = _console(), ("entered", "left", "stayed", "moved")
+def print_diff(fields: JsonObject) -> None:
+    """`fields` is as in `outcome.of_diff`."""
+    console, kinds = _console(), outcome.CHANGES
     table, lines = _table("Field", *map(str.capitalize, kinds)), []
-    for (field,), of_field in changes.group_by("field", maintain_order=True):
-        values = {kind: of_field.filter(change=kind)["value"] for kind in kinds}
-        table.add_row(printable(field), *(f"{len(values[kind]):,}" for kind in kinds))
+    for field, changes in fields.items():
+        table.add_row(printable(field), *(f"{changes[kind]:,}" for kind in kinds))
         for kind in kinds[:2]:
-            if listed := ["(missing)" if value is None else repr(value) for value in values[kind].head(limit)]:
-                rest = len(values[kind]) - len(listed)
+            if listed := ["(missing)" if value is None else repr(value) for value in changes[f"{kind}_values"]]:
+                rest = changes[kind] - len(listed)
                 lines.append(f"{field}, {kind}: {', '.join(listed)}" + (f" and {rest:,} more" if rest else ""))
     console.print(table)
     for line in lines:
@@ -159,9 +162,12 @@ def _table(first: str, *others: str) -> Table:
 
 
 def _print_result(result: "Run | Comparison", *tables: Table) -> None:
+    outcome.add(outcome.of_result(result))
     record, console = result.typed_record, _console()
     stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record.seconds.items())
     console.print()
+    if isinstance(record, SelectRecord):
+        console.print(printable(headline(record)), style="bold")
     console.print(printable(record.summary), style="bold")
     for table in tables:
         console.print(table)

@@ -7,9 +7,15 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from effselect.cli import outcome
 from effselect.errors import require
 from effselect.jobs.options import ARGUMENTS
 from effselect.options import Given, Option, flag, options_of
+
+JsonFlag = Annotated[
+    bool, typer.Option(outcome.FLAG, help="Print the outcome as one JSON object, and all else on standard error.")
+]
+"""Every command takes it, and `outcome.printed_if_asked` acts on it."""
 
 
 class Command(TyperCommand):
@@ -37,7 +43,7 @@ def with_flags(*required: str) -> Callable[[Callable[[Given], None]], Callable[.
         name = command.__name__
         options = options_of(ARGUMENTS[name])
 
-        def invoke(**values: Any) -> None:
+        def invoke(json: bool, **values: Any) -> None:
             from effselect.jobs.config import with_config
 
             given = with_config(name, {key: value for key, value in values.items() if value != []})
@@ -48,6 +54,7 @@ def with_flags(*required: str) -> Callable[[Callable[[Given], None]], Callable[.
 
         positional = [key for key in signature(ARGUMENTS[name]).parameters if not options[key].declared.kw_only]
         parameters = [_parameter(options[key]) for key in dict.fromkeys([*positional, *options])]
+        parameters.append(Parameter("json", Parameter.KEYWORD_ONLY, default=False, annotation=JsonFlag))
         invoke.__name__, invoke.__doc__ = name, command.__doc__
         invoke.__dict__["__signature__"] = Signature(parameters)
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

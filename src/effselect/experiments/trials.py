@@ -127,7 +127,7 @@ class Trials:
                 "values": row_map.size,
                 "parameters": learner.model.parameter_count,
                 "bytes": to_json(sizes["selected"]),
-                "fields": to_json(run_metrics.field_usage(self.dataset, row_map, values)),
+                "fields": to_json(run_metrics.field_usage(self.dataset, row_map, values, trainer.model.columns)),
                 "seconds": seconds,
                 "outputs": f"{key}.npy",
             }

@@ -117,7 +117,7 @@ def table_bytes(
     }
 
 
-def field_usage(dataset: Dataset, row_map: RowMap, scores: pl.DataFrame) -> list[FieldUsage]:
+def field_usage(dataset: Dataset, row_map: RowMap, scores: pl.DataFrame, columns: int) -> list[FieldUsage]:
     has_row, layout = row_map.kept, row_map.layout
     coverage = Coverage(dataset.layout, has_row)
     for batch in dataset.valid.batches(16_384):
@@ -130,14 +130,33 @@ def field_usage(dataset: Dataset, row_map: RowMap, scores: pl.DataFrame) -> list
         .agg(candidates=pl.len(), kept=pl.col("kept").sum())
         .rows_by_key("field", named=True, unique=True)
     )
-    return [
-        FieldUsage(
-            name=field.name,
-            vocabulary=layout.vocabularies[field.vocabulary],
-            **values.get(layout.vocabularies[field.vocabulary], {"candidates": 0, "kept": 0}),
-            hashed=layout.hashed[field.vocabulary],
-            traffic_kept=float(kept_traffic[field.vocabulary] / traffic[field.vocabulary]),
-            valid_oov_share=float(oov_share),
+    shares, row_bytes, usage = _score_shares(scores), columns * BYTES_PER_WEIGHT, []
+    for field, oov_share in zip(layout.fields, coverage.oov_shares(), strict=True):
+        vocabulary = layout.vocabularies[field.vocabulary]
+        counts = values.get(vocabulary, {"candidates": 0, "kept": 0})
+        usage.append(
+            FieldUsage(
+                name=field.name,
+                vocabulary=vocabulary,
+                **counts,
+                hashed=layout.hashed[field.vocabulary],
+                traffic_kept=float(kept_traffic[field.vocabulary] / traffic[field.vocabulary]),
+                valid_oov_share=float(oov_share),
+                bytes_full=(counts["candidates"] + 1) * row_bytes,
+                bytes_selected=int(layout.sizes[field.vocabulary]) * row_bytes,
+                score_share=shares.get(vocabulary, 0.0) if shares else None,
+            )
         )
-        for field, oov_share in zip(layout.fields, coverage.oov_shares(), strict=True)
-    ]
+    return usage
+
+
+def _score_shares(scores: pl.DataFrame) -> dict[str, float]:
+    """By vocabulary. A method that scores whole fields gives each value its field's score, which then counts once."""
+    if "score" not in scores.columns:
+        return {}
+    score = pl.col("score").clip(lower_bound=0)
+    by_field = scores.group_by("field", maintain_order=True).agg(
+        is_flat=score.min() == score.max(), summed=score.filter("kept").sum(), once=score.filter("kept").max()
+    )
+    totals = by_field["once" if by_field["is_flat"].all() else "summed"].fill_null(0)
+    return dict(zip(by_field["field"], totals / totals.sum(), strict=True)) if totals.sum() else {}

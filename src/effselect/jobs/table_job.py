@@ -18,7 +18,7 @@ from effselect.runs.figures import ValueCounts
 from effselect.runs.gate_figures import GateFigures
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import INTERACTIONS, MODEL, REPORT, SCHEMA, SCORES
-from effselect.runs.record_types import InteractionsRecord, TableRecord
+from effselect.runs.record_types import InteractionsRecord, SelectRecord, TableRecord
 from effselect.runs.report.interactions import write_interactions_report
 from effselect.runs.report.selection import write_selection_report
 from effselect.runs.run import Run
@@ -60,7 +60,7 @@ class TableJob(TrainingJob[RunContents]):
             bytes=run_metrics.table_bytes(scores, layout, columns, model, full),
             **(vars(evaluation) if evaluation else {"metrics": {}}),
             gate=gate,
-            fields=run_metrics.field_usage(dataset, row_map, scores),
+            fields=run_metrics.field_usage(dataset, row_map, scores, columns),
             layout=layout,
             ranks=ranks.count(),
             days=[rows_digest(dataset)],
@@ -80,6 +80,7 @@ class TableJob(TrainingJob[RunContents]):
         if isinstance(record, InteractionsRecord):
             write_interactions_report(folder / REPORT, record, files[INTERACTIONS])
         else:
+            assert isinstance(record, SelectRecord)
             write_selection_report(folder / REPORT, record, files[SCORES] if self.recorded["show_values"] else None)
         self.write_config(folder)
         return record

@@ -1,6 +1,7 @@
 """What the jobs that read labelled rows and train on them have in common."""
 
 from dataclasses import asdict
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from effselect.jobs.config import write_config
 from effselect.jobs.head_metrics import positives, target_rows
 from effselect.jobs.job import Job, Outcome
 from effselect.jobs.options import ARGUMENTS
+from effselect.jobs.provenance import provenance
 from effselect.jobs.settings import Settings
 from effselect.options import Given, options_of
 from effselect.reading.read import input_files, read
@@ -66,9 +68,12 @@ class TrainingJob(Job[Outcome]):
     def training_record(self) -> TrainingRecord:
         """Its `seconds` are the workspace's own, so stages that end later still enter them."""
         splits = {"train": self.dataset.train, "valid": self.dataset.valid, "test": self.dataset.test}
+        assert self.dataset.folder is not None
         is_one_label = self.dataset.task.is_one_label
         return TrainingRecord(
             **vars(self.base_record()),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            data=provenance(self.settings, self.dataset.folder),
             rows={name: len(split) for name, split in splits.items()},
             positives={name: positives(split) for name, split in splits.items()},
             target_rows=None if is_one_label else {name: target_rows(split) for name, split in splits.items()},

@@ -65,6 +65,20 @@ class ModelQuality:
     test: SplitQuality
 
 
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """What a job was given."""
+
+    sources: dict[str, list[str]]
+    """For `data`, and any `valid` and `test`: the files, folders and globs as they were named."""
+    targets: dict[str, str]
+    columns: dict[str, str]
+    """These two hold each column's role, in words. The second has all columns but the targets."""
+    split: str
+    periods: dict[str, tuple[str, str]]
+    """By split, the first and last time. Empty where the rows have none."""
+
+
 @dataclass(frozen=True)
 class TrainingFigures:
     device: str
@@ -88,6 +102,11 @@ class Bytes:
     weights: int | None = None
     """All of them, the table's included. None where no model was trained."""
 
+    @property
+    def total(self) -> int:
+        """All that serving needs: the weights, or the table where there is no model, and the vocabulary."""
+        return (self.weights or self.table) + (self.vocabulary or 0)
+
 
 @dataclass(frozen=True)
 class FieldUsage:
@@ -99,6 +118,11 @@ class FieldUsage:
     traffic_kept: float
     """The share of the training examples' values that keep a row."""
     valid_oov_share: float
+    bytes_full: int | None = None
+    bytes_selected: int | None = None
+    """Of its vocabulary's table rows."""
+    score_share: float | None = None
+    """Its vocabulary's part of the score of all kept values. None where no kept value scores above 0."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ class RunRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRecord(RunRecord):
+    created: str | None = None
+    """In ISO 8601 and UTC."""
+    data: figures.Provenance | None = None
     rows: dict[str, int]
     positives: dict[str, Any]
     """Both are by split. Unless the task is one label, a split's positives are by label."""

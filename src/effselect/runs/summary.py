@@ -16,6 +16,7 @@ from effselect.runs.record_types import (
     TableRecord,
     TrainingRecord,
 )
+from effselect.runs.savings import gate_sentences, judged_gate
 from effselect.runs.wording import drop_text, for_head, joined, measure_name, measure_text, quality_text, share_text
 
 R = TypeVar("R", bound=RunRecord)
@@ -181,20 +182,8 @@ _SENTENCES: dict[str, Callable[[Any], str]] = {
 def caveats(record: TrainingRecord) -> list[str]:
     """How far the figures can be trusted."""
     notes = []
-    if (
-        isinstance(record, TableRecord)
-        and (gate := record.gate)
-        and gate.auc_drop
-        and gate.rows < record.values.candidates
-    ):
-        change = "refresh" if isinstance(record, RefreshRecord) else "size"
-        changed = "changed" if gate.passed else "would have changed"
-        notes.append(
-            f"On {gate.judged_rows:,} held-out {gate.judged_on}, this {change} {changed} AUC by "
-            f"{-gate.auc_drop.value:+.4f} (standard error {gate.auc_drop.error:.4f}). The confidence that it loses at "
-            f"most {gate.max_auc_drop:g} AUC and {gate.max_logloss_rise:.2g} logloss is "
-            f"{min(gate.confidence, 0.99):.0%}."
-        )
+    if isinstance(record, SelectRecord) and (gate := judged_gate(record)):
+        notes.append(gate_sentences(record, gate))
     for name, sizes in record.class_sizes("test").items():
         if min(sizes) < FEW_POSITIVES:
             kind = "positives" if sizes[0] <= sizes[1] else "negatives"

@@ -99,7 +99,8 @@ def write_onnx(model: ClickModel, task: Task, int8: Int8Table | None, folder: Pa
     difference = _largest_difference(int8.in_copy_of(model) if int8 else model, task, folder / FILE, list(inputs))
     if not difference <= TOLERANCE:
         raise GateError(
-            f"{FILE} differs from PyTorch by {difference:.2g}, so nothing was written. Try another onnxruntime."
+            f"{FILE} differs from PyTorch by {difference:.2g}, so nothing was written. Try another onnxruntime.",
+            {"onnx": {"largest_difference": difference if np.isfinite(difference) else None}},
         )
     targets = {} if task.is_one_label else {"targets": task.names}
     return {"inputs": inputs, **targets, "padding": PADDING, "largest_difference": difference}

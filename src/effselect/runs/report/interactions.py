@@ -9,7 +9,17 @@ from effselect.runs.record import JsonObject
 from effselect.runs.record_types import (
     InteractionsRecord,
 )
-from effselect.runs.report.page import Chart, axis, chart, colour, models_calibration_chart, render, series
+from effselect.runs.report.page import (
+    REFERENCE,
+    SELECTED,
+    Chart,
+    axis,
+    chart,
+    colour,
+    models_calibration_chart,
+    render,
+    series,
+)
 
 LISTED_BEYOND_KEPT = 10
 MAX_LISTED = 200
@@ -29,8 +39,9 @@ def write_interactions_report(path: Path, record: InteractionsRecord, ranked: pl
 
 
 def _learning_chart(record: InteractionsRecord) -> Chart:
+    colours = [SELECTED, REFERENCE, *map(colour, range(1, len(record.models)))]  # the first baseline is `full`
     traces = [
-        series(model.name, colour(number), [(check.epoch, check.auc) for check in model.curve], "lines+markers")
+        series(model.name, colours[number], [(check.epoch, check.auc) for check in model.curve], "lines+markers")
         for number, model in enumerate(record.models)
     ]
     return chart(traces, axis("Epoch"), axis("Validation AUC", tickformat=".3f"))

@@ -22,8 +22,11 @@ Chart = dict[str, Any]
 
 INTERVAL_ERRORS = 1.96
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c6d31")
+SELECTED, FREQUENCY_CUTOFF = COLOURS[0], COLOURS[4]
 REFERENCE = "#6b7280"
-"""The colour of what others are measured against: the full model, the previous one, and the ideal."""
+"""What others are measured against: the full model, the previous one, and the ideal."""
+MISSED = "#b91c1c"
+"""The gate's limit, and the sizes that failed it."""
 
 
 def render(path: Path, template: str, record: TrainingRecord, context: JsonObject) -> None:
@@ -45,11 +48,17 @@ def render(path: Path, template: str, record: TrainingRecord, context: JsonObjec
     environment.globals |= {
         function.__name__: function for function in (chart_id, measure_name, measure_text, drop_text, change_text)
     }
+    environment.globals["colours"] = {
+        "selected": SELECTED,
+        "reference": REFERENCE,
+        "cutoff": FREQUENCY_CUTOFF,
+        "missed": MISSED,
+    }
     stages = [(STAGES[name], seconds) for name, seconds in record.seconds.items()]
     page = environment.get_template(template).render(
         context, record=record, caveats=caveats(record), stages=stages, plotly=get_plotlyjs()
     )
-    path.write_text(page, encoding="utf-8")
+    path.write_text(page, encoding="utf-8", errors="backslashreplace")  # a file's name may be no UTF-8
 
 
 def series(name: str, colour: str, points: Sequence[Sequence[float | None]], mode: str = "lines+markers") -> Chart:
@@ -74,18 +83,15 @@ def axis(title: str, **more: Any) -> Chart:
     return {"title": {"text": title}} | more
 
 
-def level(name: str, ends: tuple[tuple[float, float], tuple[float, float]], dash: str) -> Chart:
-    return series(name, REFERENCE, ends, "lines") | {"line": {"color": REFERENCE, "dash": dash, "width": 1}}
+def level(
+    name: str, ends: tuple[tuple[float, float], tuple[float, float]], dash: str, colour: str = REFERENCE
+) -> Chart:
+    return series(name, colour, ends, "lines") | {"line": {"color": colour, "dash": dash, "width": 1}}
 
 
-def size_chart(traces: Sequence[Chart], measure: str) -> Chart:
-    size_axis = {
-        "title": {"text": "Table rows besides OOV"},
-        "type": "log",
-        "dtick": "D2",
-        "tickformat": "~s",
-    }
-    return chart(traces, size_axis, {"title": {"text": measure}})
+def size_chart(traces: Sequence[Chart], measure: str, tick_format: str = "") -> Chart:
+    size_axis = axis("Table rows", type="log", dtick="D2", tickformat="~s")
+    return chart(traces, size_axis, axis(measure, tickformat=tick_format))
 
 
 def chart_id(name: str, head_number: int) -> str:
@@ -95,7 +101,7 @@ def chart_id(name: str, head_number: int) -> str:
 
 def models_calibration_chart(record: TableRecord, head: str) -> Chart:
     curves = {name: splits.test.heads[head].calibration_curve for name, splits in record.metrics.items()}
-    colours = [COLOURS[0] if name == "selected" else REFERENCE for name in curves]
+    colours = [SELECTED if name == "selected" else REFERENCE for name in curves]
     return calibration_chart(curves, colours, is_label=record.is_label(head))
 
 

@@ -1,20 +1,19 @@
 """The report of `select`."""
 
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from effselect.runs.gate_figures import (
-    GateFigures,
-    VerdictFigures,
-)
-from effselect.runs.record_types import (
-    RefreshRecord,
-    TableRecord,
-)
+from effselect.runs import savings
+from effselect.runs.gate_figures import GateFigures, VerdictFigures
+from effselect.runs.record import JsonObject
+from effselect.runs.record_types import SelectRecord
 from effselect.runs.report.page import (
-    COLOURS,
+    FREQUENCY_CUTOFF,
     INTERVAL_ERRORS,
+    MISSED,
+    SELECTED,
     Chart,
     chart_id,
     level,
@@ -23,50 +22,60 @@ from effselect.runs.report.page import (
     series,
     size_chart,
 )
+from effselect.runs.wording import measure_name
 
 LISTED_VALUES = 25
 
 
-def write_selection_report(path: Path, record: TableRecord, scores: pl.DataFrame | None) -> None:
+def write_selection_report(path: Path, record: SelectRecord, scores: pl.DataFrame | None) -> None:
     """The page names values only where `scores` is given."""
     charts = {}
-    if record.metrics:
-        for number, head in enumerate(record.head_names):
+    for number, head in enumerate(record.head_names):
+        if record.metrics:
             charts[chart_id("calibration", number)] = models_calibration_chart(record, head)
-    if record.gate and record.gate.auc_drop:
-        charts["size"] = _gate_chart(record, record.gate)
-    values = None
-    if scores is not None:
-        values = {
-            title: scores.lazy()
-            .filter(pl.col("kept") == kept)
-            .sort(by, descending=True)
-            .head(LISTED_VALUES)
-            .collect()
-            .to_dicts()
-            for title, kept, by in (
-                ("Best kept values", True, "score"),
-                ("Most frequent dropped values", False, "count"),
-            )
-        }
-    render(path, "selection.html", record, {"charts": charts, "values": values, "errors": INTERVAL_ERRORS})
+        if record.gate:
+            charts[chart_id("size", number)] = _gate_chart(record, record.gate, head)
+    context = {
+        "charts": charts,
+        "values": None if scores is None else _listed_values(scores),
+        "errors": INTERVAL_ERRORS,
+        "headline": savings.headline(record),
+        "reference": savings.reference_model(record),
+        "gate": savings.judged_gate(record),
+        "gate_costs": partial(savings.gate_costs, record),
+    }
+    render(path, "selection.html", record, context)
 
 
-def _gate_chart(record: TableRecord, gate: GateFigures) -> Chart:
-    candidates = record.values.candidates
+def _listed_values(scores: pl.DataFrame) -> dict[str, list[JsonObject]]:
+    lists = (("Best kept values", True, "score"), ("Most frequent dropped values", False, "count"))
+    return {
+        title: scores.lazy().filter(kept=kept).sort(by, descending=True).head(LISTED_VALUES).collect().to_dicts()
+        for title, kept, by in lists
+    }
 
-    def point(trial: VerdictFigures) -> tuple[float, float, float]:
-        drop = trial.auc_drop
-        assert drop is not None
-        return max(trial.rows, 1), -drop.value, INTERVAL_ERRORS * drop.error
 
-    assert gate.max_auc_drop is not None
-    smallest, limit = point(gate.trials[0])[0], -gate.max_auc_drop
-    reference = "previous model" if isinstance(record, RefreshRecord) else "full model"
+def _gate_chart(record: SelectRecord, gate: GateFigures, head: str) -> Chart:
+    is_label, reference = record.is_label(head), f"{savings.reference_model(record)} model"
+    sign = -1 if is_label else 1
+
+    def markers(name: str, colour: str, verdicts: list[VerdictFigures], symbol: str, size: int = 8) -> list[Chart]:
+        drops = [(max(each.rows, 1), savings.gate_costs(record, each)[head].drop) for each in verdicts]
+        points = [(rows, sign * drop.value, INTERVAL_ERRORS * drop.error) for rows, drop in drops]
+        marker = {"color": colour, "symbol": symbol, "size": size}
+        return [series(name, colour, points, "markers") | {"marker": marker}] if points else []
+
+    others = [trial for trial in gate.trials if trial.rows != gate.rows]
+    ends = max(gate.trials[0].rows, 1), record.values.candidates
+    limit = sign * savings.gate_costs(record, gate)[head].limit
     traces = [
-        series("sizes tried", COLOURS[0], [point(trial) for trial in gate.trials]),
-        series("chosen" if gate.passed else "not published", COLOURS[1], [point(gate)], "markers"),
-        level(reference, ((smallest, 0), (candidates, 0)), "solid"),
-        level("limit", ((smallest, limit), (candidates, limit)), "dash"),
+        level(reference, ((ends[0], 0), (ends[1], 0)), "solid"),
+        level("limit", ((ends[0], limit), (ends[1], limit)), "dash", MISSED),
+        *markers("failed", MISSED, [trial for trial in others if not trial.passed], "x"),
+        *markers("passed", SELECTED, [trial for trial in others if trial.passed], "circle-open"),
+        *markers("frequency cut-off", FREQUENCY_CUTOFF, [*filter(None, [gate.frequency_cutoff])], "diamond", 10),
+        *markers(
+            "selected" if gate.passed else "not published", SELECTED if gate.passed else MISSED, [gate], "circle", 12
+        ),
     ]
-    return size_chart(traces, f"AUC minus the {reference}'s")
+    return size_chart(traces, f"{measure_name(is_label)} against the {reference}'s", "" if is_label else ".2~%")
