@@ -16,7 +16,8 @@ FOLDERS = [Path(__file__).with_name(str(number)) for number in range(1, FORMAT +
 RUNS = [
     pytest.param(folder / name, expected, id=f"{folder.name}-{name}")
     for folder in FOLDERS
-    for name, expected in json.loads((folder / "expected.json").read_bytes()).items()
+    for listing in sorted(folder.glob("expected*.json"))
+    for name, expected in json.loads(listing.read_bytes()).items()
 ]
 
 
@@ -31,10 +32,16 @@ def test_a_run_encodes_and_predicts_as_it_did(path, expected):
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 class TestEachFormat:
-    @pytest.mark.parametrize("name", ["select", "refresh"])
+    @pytest.mark.parametrize("name", ["select", "refresh", "schema-2"])
     def test_a_run_is_refreshed(self, folder, name):
         refreshed = effselect.select(folder / "next-day.csv", previous=folder / name)
         assert "stayed" in effselect.diff(folder / name, refreshed)["change"]
+
+    def test_a_run_with_several_targets_is_refreshed_and_exported(self, folder, tmp_path):
+        rows = folder / "next-day-targets.csv"
+        assert effselect.select(rows, previous=folder / "targets").predict(rows).shape == (400, 3)
+        export = effselect.export(folder / "targets", rows, to="vocabulary", int8=True, out=tmp_path / "out")
+        assert list(export.record["int8"]["drops"]) == ["click", "bought", "seconds"]
 
     def test_a_vocabulary_is_searched_for_interactions(self, folder):
         quick = {"order": 2, "top": 1, "search_epochs": 1, "epochs": 1, "baselines": "none"}

@@ -1,8 +1,9 @@
 import shutil
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
-from planted import QUICK, clicks
+from planted import QUICK, TARGETS, clicks, outcomes
 from playwright.sync_api import sync_playwright
 
 import effselect
@@ -41,12 +42,60 @@ def visit(browser):
 def test_the_selection_report_draws_its_charts_and_keeps_text_as_text(visit):
     run = effselect.select(ROWS, show_values=True, always_keep="site", group="site", **QUICK | {"epochs": 1})
     page = visit(run)
-    assert page.locator("#size .errorbar").count() > len(run.record["gate"]["trials"])
+    gate = run.record["gate"]
+    assert page.locator("#size .errorbar").count() == len(gate["trials"]) + ("frequency_cutoff" in gate)
     assert page.locator("#calibration .point").count() == 20
     assert f"{ATTACK} field" in page.inner_text(".fields")
     assert ATTACK in page.inner_text("#values")
     assert "Vocabulary" in page.inner_text("#bytes")
     assert "Judging sizes" in page.inner_text("#stages")
+
+
+def test_the_report_opens_with_the_saving_and_shows_a_cut_off_in_its_own_colour(visit):
+    run = effselect.select(ROWS, max_auc_drop=0.02, **QUICK)
+    page, gate = visit(run), run.record["gate"]
+    full, selected = (sizes["weights"] + sizes["vocabulary"] for sizes in run.record["bytes"].values())
+    assert f"a saving of {1 - selected / full:.1%}" in page.inner_text("h1")
+    assert f"AUC changes by {-gate['auc_drop']['value']:+.4f}" in page.inner_text("h1")
+    assert f"{-gate['frequency_cutoff']['auc_drop']['value']:+.4f}" in page.inner_text("#cutoff")
+    assert all(trial["reason"] in page.text_content("#trials") for trial in gate["trials"])
+    assert "AUC" in page.locator("#terms dt").all_text_contents()
+    traces = page.evaluate("[...document.querySelectorAll('.chart')].flatMap(chart => chart.data)")
+    colours = {(trace["name"], trace["marker"]["color"]) for trace in traces}
+    assert len(colours) == len(dict(colours))
+    assert dict(colours)["full"] == dict(colours)["full model"]
+    assert len({dict(colours)[name] for name in ("selected", "full", "frequency cut-off", "limit")}) == 4
+
+
+def test_the_report_says_when_and_from_what_it_was_made(visit, tmp_path):
+    path, hours = tmp_path / "<b>log.csv", pl.int_range(pl.len()) * 3600
+    ROWS.with_columns(stamp=1_700_000_000 + hours, request=pl.lit("x")).write_csv(path)
+    run = effselect.select(path, time="stamp", ignore="request", keep="10%", **QUICK)
+    page, created = visit(run), datetime.fromisoformat(run.record["created"])
+    assert abs(datetime.now(UTC) - created).total_seconds() < 3600
+    assert f"{created:%Y-%m-%d at %H:%M}" in page.inner_text("#made")
+    for shown in (str(path), "click (label)", "3,200 rows from 2023-11-14 22:13 UTC to", "request", f"{ATTACK} field"):
+        assert shown in page.inner_text("#data")
+
+
+def test_the_fields_bytes_and_scores_add_up():
+    run = effselect.select(ROWS, keep="30%", retrain=False, **QUICK)
+    fields, kept = pl.DataFrame(run.record["fields"]), run.scores.filter("kept", pl.col("score") > 0)
+    for model in ("full", "selected"):
+        assert fields[f"bytes_{model}"].sum() == run.record["bytes"][model]["table"]
+    share = kept.filter(field="item")["score"].sum() / kept["score"].sum()
+    assert fields.filter(name="item")["score_share"].item() == pytest.approx(share)
+    assert f"{share:.1%}" in run.report.read_text(encoding="utf-8")
+
+
+def test_every_target_has_its_charts_and_stays_text(visit):
+    rows, options = outcomes().rename({"seconds": ATTACK}), TARGETS | {"regression": [ATTACK], "max_auc_drop": 0.1}
+    run = effselect.select(rows[:3000], method="frequency", **options)
+    for result in (run, effselect.select(rows[3000:], previous=run)):
+        page = visit(result)
+        assert f"MSE for {ATTACK}" in page.inner_text("body")
+        assert all(name in page.inner_text("#quality") for name in run.targets)
+        assert [chart.locator(".point").count() > 0 for chart in page.locator(".chart").all()] == [True] * 6
 
 
 def test_the_comparison_report_draws_a_line_per_method(visit):

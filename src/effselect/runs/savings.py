@@ -52,6 +52,7 @@ def headline(record: SelectRecord) -> str:
     if saved_share(record) <= 0:
         saving = f"Nothing is saved: {subject.lower()} take {selected}."
     else:
+        full += " with every value" * isinstance(record, RefreshRecord)  # and not the previous model's size
         saving = f"{subject} take {selected} instead of {full}, a saving of {min(saved_share(record), 0.999):.1%}."
     if not (gate := judged_gate(record)):
         estimates = record.estimates()

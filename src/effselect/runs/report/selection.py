@@ -78,4 +78,4 @@ def _gate_chart(record: SelectRecord, gate: GateFigures, head: str) -> Chart:
             "selected" if gate.passed else "not published", SELECTED if gate.passed else MISSED, [gate], "circle", 12
         ),
     ]
-    return size_chart(traces, f"{measure_name(is_label)} against the {reference}'s", "" if is_label else ".2~%")
+    return size_chart(traces, f"Change in {measure_name(is_label)} from the {reference}", "" if is_label else ".2~%")
