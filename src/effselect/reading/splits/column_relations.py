@@ -38,12 +38,13 @@ class ColumnRelations:
 def _settled_shares(codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """How much more often than any two rows those that share another column's value share each column's."""
     by_chance = np.array([np.square(np.bincount(column) / len(column)).sum() for column in codes])
+    by_row = np.ascontiguousarray(codes.T, np.uint16)  # quick to gather, and wide enough for the sample
     shares, most_varied_first = np.zeros(len(codes)), np.argsort(-sizes, kind="stable")
     for place, owner in enumerate(most_varied_first):
-        order = codes[owner].argsort(kind="stable")
+        order = by_row[:, owner].argsort(kind="stable")
         pairs = np.flatnonzero(np.diff(codes[owner, order]) == 0)
         if len(pairs) >= MIN_PAIRS:
             pairs, later = pairs[:: 1 + len(pairs) // MAX_PAIRS], most_varied_first[place + 1 :]
-            differing = (codes[:, order[pairs]] != codes[:, order[pairs + 1]]).mean(1)
+            differing = (by_row[order[pairs]] != by_row[order[pairs + 1]]).mean(0)
             shares[later] = np.maximum(shares, 1 - differing / np.maximum(1 - by_chance, 1e-9))[later]
     return shares

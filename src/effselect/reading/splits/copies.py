@@ -31,6 +31,7 @@ from effselect.reading.splits.row_hashes import (
     count_repeats,
     estimate_repeats,
     field_columns,
+    sampled_keys,
     sequential_fields,
     time_columns,
     unscanned_columns,
@@ -45,8 +46,8 @@ MAX_RETRIED_SHARE = 1 / 3
 # How many times chance the repeats must be where their counts could be those of events: for a few exact retries, and
 # otherwise. Columns that are related in ways that no pair of them shows can make events repeat tens of times as often.
 RETRIES_EXCESS, EVENT_LIKE_EXCESS = 30, 10_000
-# Where rows were delivered again, fewer repeats than this share bring another label.
-MAX_RELABELLED_SHARE = 0.05
+# Where rows were delivered again, fewer than this share of the rows that repeat do so with both labels.
+MAX_RELABELLED_SHARE = 0.1
 # Given rows of which more are copies of other inputs' are the wrong file, and not a small overlap of two periods.
 MAX_OVERLAP = 0.2
 
@@ -121,20 +122,23 @@ def _comparisons(
         return
     numbers, dates, others = unscanned_columns(scan, rank_offsets, schema, times)
     dates, all_fields = dates + time, field_columns(fields)
+    of_content = [column for field, column in zip(fields, all_fields, strict=True) if field in content]
     yield _Comparison(others + dates + numbers + all_fields, has_all_columns=True)
     if others:
         yield _Comparison(dates + numbers + all_fields)
     if is_redelivered and sequential:
-        yield _Comparison(dates + numbers + field_columns(content))
+        yield _Comparison(dates + numbers + of_content)
     if is_redelivered and dates:
-        yield _Comparison(numbers + field_columns(content), in_any_order=not is_time_named)
+        yield _Comparison(numbers + of_content, in_any_order=not is_time_named)
 
 
 def _look_redelivered(keys: np.ndarray, labels: np.ndarray, least: int) -> bool:
     """A quick sign that a closer look is worth its time: equal rows nearly always share their label, or runs recur."""
-    labelled = keys + labels  # still sampled with its key
-    agree = estimate_repeats(labelled, least) >= (1 - MAX_RELABELLED_SHARE) * estimate_repeats(keys, least)
-    return agree or estimate_repeats(run_keys(labelled), least) >= least
+    labelled, is_sampled = keys + labels, sampled_keys(keys, least)
+    counts = np.unique(keys[is_sampled], return_counts=True)[1]
+    with_both_labels = count_repeats(keys[is_sampled]) - count_repeats(labelled[is_sampled])
+    agree = with_both_labels <= MAX_RELABELLED_SHARE * np.count_nonzero(counts > 1)
+    return bool(agree or estimate_repeats(run_keys(labelled), least) >= least)
 
 
 def _least_excess(rows: KeyedRows, comparison: _Comparison, relations: ColumnRelations) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -80,9 +80,13 @@ def count_repeats(keys: np.ndarray) -> int:
 
 
 def estimate_repeats(keys: np.ndarray, least: int) -> int:
-    """`count_repeats` from a sample that is just large enough to show `least`. Equal keys are sampled together."""
-    parts = max(1, least // SAMPLED_REPEATS)
-    return parts * count_repeats(keys[keys <= np.uint64((2**64 - 1) // parts)])
+    """`count_repeats`, from `sampled_keys`."""
+    return max(1, least // SAMPLED_REPEATS) * count_repeats(keys[sampled_keys(keys, least)])
+
+
+def sampled_keys(keys: np.ndarray, least: int) -> np.ndarray:
+    """bool per key: a sample that is just large enough to show `least` repeats. Equal keys are sampled together."""
+    return keys <= np.uint64((2**64 - 1) // max(1, least // SAMPLED_REPEATS))
 
 
 def first_positions(keys: np.ndarray) -> np.ndarray:
@@ -97,7 +101,7 @@ def field_columns(fields: Sequence[ScannedField], *, by_code: bool = False) -> l
     `by_code` puts the most varied first and skips their text. That is quicker, but holds on one rank only.
     """
     ordered = sorted(fields, key=lambda field: -len(field.table)) if by_code else fields
-    return [partial(_field_hashes, field, by_code) for field in ordered]
+    return [partial(_field_hashes, field, cache(partial(_value_hashes, field, by_code))) for field in ordered]
 
 
 def time_columns(times: np.ndarray | None, rank_offsets: RankOffsets) -> list[HashedColumn]:
@@ -110,7 +114,7 @@ def sequential_fields(fields: Sequence[ScannedField], rank_offsets: RankOffsets)
     found = [field for field, count in zip(fields, on_some_rank, strict=True) if count]
     if ranks.count() == 1:
         return found
-    columns = (rank_offsets.whole(_field_hashes(field, by_code=False)) for field in found)
+    columns = (rank_offsets.whole(column()) for column in field_columns(found))
     return [
         field
         for field, cells in zip(found, columns, strict=True)
@@ -184,12 +188,14 @@ def _read_hashes(
     return sums
 
 
-def _field_hashes(field: ScannedField, by_code: bool) -> np.ndarray:
+def _value_hashes(field: ScannedField, by_code: bool) -> np.ndarray:
     if by_code:
-        of_values = mixed(np.arange(len(field.table), dtype=np.uint64) + name_seed(field.rule.name))
-    else:
-        of_values = _text_hashes(field.table.texts, field.rule.name)
-    parts = (sums_per_row(of_values.take(codes), lengths) for _, codes, lengths in field.blocks())
+        return mixed(np.arange(len(field.table), dtype=np.uint64) + name_seed(field.rule.name))
+    return _text_hashes(field.table.texts, field.rule.name)
+
+
+def _field_hashes(field: ScannedField, of_values: Callable[[], np.ndarray]) -> np.ndarray:
+    parts = (sums_per_row(of_values().take(codes), lengths) for _, codes, lengths in field.blocks())
     return np.concatenate([np.empty(0, np.uint64), *parts])
 
 
