@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from effselect.dataset.metrics import Estimate
-from effselect.selection.gated import GatedChoice
 from effselect.selection.verdict import Cost, Metric, Verdict
+
+if TYPE_CHECKING:  # it imports PyTorch, which opening a run does not need
+    from effselect.selection.gated import GatedChoice
 
 JUDGED_ON = "validation rows"
 
@@ -64,7 +67,7 @@ class GateFigures(VerdictFigures):
     """The verdict on as many of the most frequent values, tuned alike."""
 
 
-def gate_figures(choice: GatedChoice) -> GateFigures:
+def gate_figures(choice: "GatedChoice") -> GateFigures:
     return GateFigures(
         **vars(verdict_figures(choice.verdict)),
         judged_on=JUDGED_ON,
