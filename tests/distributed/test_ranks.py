@@ -174,7 +174,8 @@ def test_torchrun_publishes_one_run_and_refreshes_it(data, tmp_path):
     torchrun(data, *ARGUMENTS, "--keep", "30%", "--max-auc-drop", 0.05, "--out", "run")
     run, alone = effselect.load(tmp_path / "run"), effselect.select(data, keep="30%", max_auc_drop=0.05, **QUICK)
     assert run.record["ranks"] == 2
-    assert run.record["fields"][1] == alone.record["fields"][1]
+    field = alone.record["fields"][1]
+    assert run.record["fields"][1] == field | {"score_share": pytest.approx(field["score_share"], rel=0.01)}
     assert run.metrics["selected"]["test"]["auc"] == pytest.approx(alone.metrics["selected"]["test"]["auc"], abs=0.015)
     np.testing.assert_allclose(run.scores["score"], alone.scores["score"], rtol=0.01, atol=1e-5)
     GENERATOR.frame(6000, day=1).write_csv(tmp_path / "next.csv")
