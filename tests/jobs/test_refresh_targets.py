@@ -107,3 +107,41 @@ def test_a_number_alone_is_refreshed_and_guarded():
     for unit, cause in ((100, "mean error for 'seconds'"), (0.01, "'seconds' varies by")):
         with pytest.raises(GateError, match=cause):
             effselect.select(centred(2, unit), previous=run)
+
+
+@pytest.mark.parametrize("seconds", [SECONDS + 200, SECONDS * 60, SECONDS / 60])
+def test_a_number_far_from_its_heads_scale_is_refused_even_if_accepted(first, seconds):
+    with pytest.raises(GateError, match="start afresh without --previous") as refusal:
+        effselect.select(day(1).with_columns(seconds), previous=first, accept_shift=True)
+    assert "'seconds' has a mean of" in refusal.value.figures["shifts"][-1]
+
+
+def test_a_moderate_shift_of_a_number_is_followed():
+    options = {name: value for name, value in OPTIONS.items() if name != "label"}
+    previous = effselect.select(day(0).select("video", SECONDS), **options)
+    run = effselect.select(day(1).select("video", SECONDS + 12), previous=previous, accept_shift=True)
+    assert run.record["accepted_shifts"]
+    rows = day(2)
+    assert run.predict(rows).mean() == pytest.approx(rows["seconds"].mean() + 12, abs=4)
+
+
+def test_a_missed_gate_comes_with_its_figures(first):
+    with pytest.raises(GateError) as refusal:
+        effselect.select(day(1), previous=first, keep=5)
+    assert refusal.value.figures["gate"]["passed"] is False
+
+
+def test_rows_without_the_only_number_count_for_nothing():
+    def gappy(number, known=0.6):
+        is_known = pl.int_range(pl.len()) % 100 < 100 * known
+        return day(number).select("item", "video", seconds=pl.when(is_known).then(SECONDS.log()))
+
+    options = {name: value for name, value in OPTIONS.items() if name != "label"} | {"keep": "50%"}
+    run = effselect.select(gappy(1), previous=effselect.select(gappy(0), **options))
+    assert run.record["history"][-1]["heads"][0]["missing"] == pytest.approx(0.4, abs=0.01)
+    rows = gappy(2, known=1)
+    error = np.mean(np.square(run.predict(rows) - rows["seconds"].to_numpy()))
+    assert error < 0.7 * rows["seconds"].var()
+    assert run.metrics["selected"]["test"]["heads"]["seconds"]["mse"] == pytest.approx(error, rel=0.25)
+    with pytest.raises(GateError, match="'seconds' is missing in 9"):
+        effselect.select(gappy(2, known=0.05), previous=run)

@@ -100,6 +100,21 @@ def test_rare_labels_are_spread_evenly(seed):
         assert (len(split), *stored(split)[:, 1:3].sum(axis=0)) == (300, 1, 2)
 
 
+def test_given_test_rows_have_no_say_in_the_split():
+    options = {"label": None, "regression": "watch", "ignore": "click,conversion"}
+    one, other = (read(log(), test=log(seed=1).with_columns(pl.col("watch") + more), **options) for more in (0, 5))
+    np.testing.assert_array_equal(stored(one.valid), stored(other.valid))
+
+
+@pytest.mark.parametrize("label", [None, "conversion"])
+def test_rows_without_any_target_have_no_weight(label, caplog):
+    frame = log().with_columns(watch=pl.when(pl.col("click") == 1).then("watch")).drop("click")
+    dataset = read(frame if label else frame.drop("conversion"), label=label, regression="watch")
+    empty = frame["watch"].null_count()
+    assert sum((~split.targets.weights.any(1)).sum() for split in (dataset.train, dataset.valid, dataset.test)) == empty
+    assert f"{empty:,} of 3,000" in caplog.text
+
+
 def changed(name, row, value):
     return pl.when(pl.int_range(pl.len()) == row).then(value).otherwise(name).alias(name)
 
@@ -108,7 +123,6 @@ def changed(name, row, value):
     ("change", "options", "message"),
     [
         ([], {"label": "conversion", "regression": []}, "'conversion' is empty, so the row has no label"),
-        ([changed(name, 7, None) for name in ("click", "conversion", "watch")], {}, "no label, nor has it 'conv"),
         (changed("watch", 7, np.inf), {}, "'watch' holds 'inf'.*finite"),
         (changed("conversion", 7, 3), {}, "'conversion' holds '3.0'.*--positive-from 'conversion=4'"),
         (pl.col("conversion") * 0, {}, "'conversion' has one class only"),

@@ -23,11 +23,12 @@ from effselect.refresh.learned_rows import LearnedRows
 from effselect.refresh.new_rows import Delivery
 from effselect.refresh.options import RefreshOptions
 from effselect.refresh.replacement import Decision, calibration_mask, judge
-from effselect.refresh.shifts import unusable_target_shifts
+from effselect.refresh.shifts import unlearnable_shifts, unusable_target_shifts
 from effselect.refresh.today import Today
 from effselect.refresh.warm_start import bring_up_to_date, carried_model
 from effselect.runs.gate_figures import JUDGED_ON, GateFigures, verdict_figures
 from effselect.runs.inheriting import require_unchanged
+from effselect.runs.json_form import to_json
 from effselect.runs.record import EVIDENCE, SCORES, VOCABULARY, JsonObject
 from effselect.runs.record_types import (
     RefreshRecord,
@@ -97,7 +98,7 @@ class RefreshJob(TableJob):
         with stage("score"):
             today = Today(self.dataset, previous, self.trainer)
             days, shifts = today.inspected(set(settings.data.allow_leak))
-            ranks.on_first(lambda: self._refuse_unless_accepted(shifts))
+            ranks.on_first(lambda: self._refuse_unless_accepted(shifts, days))
             ledger = today.ledger(options.ageing)
             values = table.scored_candidates(
                 ledger, previous.layout, settings.data.min_count, self.dataset.train.targets
@@ -118,7 +119,14 @@ class RefreshJob(TableJob):
         files = {SCORES: scores, VOCABULARY: table.vocabulary_of(kept)}
         return RunContents(record, trained.model, files | state.parquet_files())
 
-    def _refuse_unless_accepted(self, shifts: list[str]) -> None:
+    def _refuse_unless_accepted(self, shifts: list[str], days: list[history.Day]) -> None:
+        """`days` end with today."""
+        if shifts and (too_far := unlearnable_shifts(days[-1], days[:-1], self.dataset.task)):
+            raise self._broken_day(
+                shifts + too_far,
+                "Mend the data. If the change is real, start afresh without --previous: "
+                "a refresh cannot follow it, even with --accept-shift.",
+            )
         if shifts and not self.options.accept_shift:
             raise self._broken_day(shifts, "Mend the data, or add --accept-shift if the change is real.")
         if shifts:
@@ -127,7 +135,8 @@ class RefreshJob(TableJob):
     def _broken_day(self, shifts: list[str], fix: str) -> GateError:
         return GateError(
             f"Today's rows differ from the history of {self.previous.path}, and nothing was written."
-            f"{_listed(shifts)}\n{fix}"
+            f"{_listed(shifts)}\n{fix}",
+            {"shifts": shifts},
         )
 
     def _updated(
@@ -167,20 +176,23 @@ class RefreshJob(TableJob):
         return values, trained, evaluation, gate
 
     def _gate(self, decision: Decision, verdict: Verdict) -> GateFigures:
+        # A refresh has a rule of its own, which the verdict's words do not describe.
+        figures = replace(verdict_figures(verdict), passed=decision == "replace", reason=verdict.changes, missed=None)
+        gate = GateFigures(**vars(figures), judged_on=JUDGED_ON, trials=[figures])
         if decision == "fail":
             raise GateError(
                 f"On the held-out rows the refreshed model is worse than that of {self.previous.path}, and nothing "
-                f"was written: {verdict.changes}. Check today's data, keep more, or raise --max-auc-drop."
+                f"was written: {verdict.changes}. Check today's data, keep more, or raise --max-auc-drop.",
+                {"gate": to_json(gate)},
             )
         if decision == "keep" and (asked := table_changes(self.recorded, self.previous)):
             raise GateError(
                 f"{flag(asked[0])} asks for another table, but the held-out rows do not show that its "
                 f"model is no worse than that of {self.previous.path}, and nothing was written: {verdict.changes}. "
-                "Give more rows, leave the option out, or raise --max-auc-drop."
+                "Give more rows, leave the option out, or raise --max-auc-drop.",
+                {"gate": to_json(gate)},
             )
-        # A refresh has a rule of its own, which the verdict's words do not describe.
-        figures = replace(verdict_figures(verdict), passed=decision == "replace", reason=verdict.changes, missed=None)
-        return GateFigures(**vars(figures), judged_on=JUDGED_ON, trials=[figures])
+        return gate
 
 
 def _listed(sentences: list[str]) -> str:

@@ -115,7 +115,7 @@ class Builder:
                 raise
             targets, training = rank_offsets.whole(scan.labels), splits == TRAIN
             classes = classes_by_head(targets, [rule.numeric for rule in self._schema.targets], training)
-            fullest_first = np.roll(classes, -fullest_head(classes), axis=0)
+            fullest_first = np.roll(classes, -fullest_head(classes, training), axis=0)
 
             def sample(labels: np.ndarray) -> tuple[ScannedRows, np.ndarray]:
                 # Equally many rows of each class show the most about a rare label.

@@ -126,10 +126,10 @@ def _day(
 ) -> Day:
     train, heads, leaks = dataset.train, [], []
     for number, rows in enumerate(Predictions.constant(train.targets).heads):
-        known = train.for_head(number)
-        leaks.append(field_leaks(dataset, known))
+        leaks.append(field_leaks(dataset, train.for_head(number)))
+        missing = 0.0 if dataset.task.is_one_label else float(np.mean(rows.row_weights() == 0))
         field_aucs = {name: leak.auc for name, leak in leaks[-1].items()}
-        heads.append(HeadFigures.of(rows, judged.heads[number], 1 - len(known) / len(train), field_aucs))
+        heads.append(HeadFigures.of(rows, judged.heads[number], missing, field_aucs))
     fields = _field_figures(dataset, schema, values, is_known, leaks)
     return Day(rows=len(train), heads=heads, fields=fields, is_first=is_known is None)
 

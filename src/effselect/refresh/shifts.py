@@ -67,6 +67,12 @@ def _target_shifts(today: Day, history: list[Day], before: Predictions) -> Itera
         yield from TargetGuard(before.targets.task, number, history).shifts(today, outcomes, new_effect)
 
 
+def unlearnable_shifts(today: Day, history: list[Day], task: Task) -> list[str]:
+    """A sentence for each numeric target that has shifted further than a refresh can follow."""
+    guards = (TargetGuard(task, number, history) for number in range(len(task)))
+    return [sentence for guard in guards for sentence in guard.unlearnable_shift(today)]
+
+
 def unusable_target_shifts(history: list[Day], task: Task, number: int, targets: np.ndarray) -> list[str]:
     """For a head that the reader found without two values in some split. `targets` are the training rows', as read."""
     known = targets[~np.isnan(targets)].astype(float)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from statistics import median, pstdev
 
 import numpy as np
 
 from effselect.dataset.metrics import Outcomes
-from effselect.dataset.task import Head, Task
+from effselect.dataset.task import Head, NumericHead, Task
 from effselect.refresh.history import Day
 
 # A target's figures are a few checks a day, where the fields' are hundreds.
@@ -20,6 +21,9 @@ MAX_ODDS_RATIO = 2
 MAX_MEAN_CHANGE = 0.4
 # A model errs this many times as much as a guess of the usual mean, or the spread falls as far, only in another unit.
 MAX_SCALE_RATIO = 3
+# A head keeps its first run's scale. One refresh follows a mean that is this many of those standard deviations away,
+# or a deviation this many times as large or small; beyond that, its short steps leave the predictions far off.
+MAX_FOLLOWED_DEVIATIONS, MAX_FOLLOWED_RATIO = 1, 2
 # Where most ids are new each day, as on a news site, a day's figures hang on which few popular ones have stayed.
 HIGH_TURNOVER = 0.5
 
@@ -67,6 +71,21 @@ class TargetGuard:
         if self._is_named:
             subject, lost = f"rate of {self.head.name!r}", "positives" if mean < usual else "negatives"
         yield f"The {subject} is {mean:.2%}, against the usual {usual:.2%}: {lost} may have been lost."
+
+    def unlearnable_shift(self, today: Day) -> Iterator[str]:
+        """A number's shift in mean or scale that is too large for its head to follow, even if it is real."""
+        head, now = self.head, today.heads[self._number]
+        if not isinstance(head, NumericHead) or now.number is None:
+            return
+        deviation, rows = now.number.deviation, today.rows * (1 - now.missing)
+        is_near = abs(now.mean - head.mean) <= MAX_FOLLOWED_DEVIATIONS * head.deviation
+        if is_near and 1 / MAX_FOLLOWED_RATIO <= deviation / head.deviation <= MAX_FOLLOWED_RATIO:
+            return
+        if any(chain(self.mean_shift(now.mean, deviation, rows), self._scale_shift(today, rows))):
+            yield (
+                f"{head.name!r} has a mean of {now.mean:.4g} and a standard deviation of {deviation:.4g}, but its "
+                f"head is scaled for {head.mean:.4g} and {head.deviation:.4g}."
+            )
 
     def _scale_shift(self, today: Day, rows: float) -> Iterator[str]:
         """A number that is centred on 0 keeps its mean in another unit."""

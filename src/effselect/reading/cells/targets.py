@@ -63,11 +63,12 @@ class TargetReader:
     def labels(self, chunk: Chunk) -> np.ndarray:
         """uint8 `[rows]` for one label. Otherwise `[rows, heads]` in the user's units, with NaN where missing."""
         columns = [self._target(chunk, rule) for rule in self._schema.targets]
-        if (is_empty := np.isnan(columns).all(axis=0)).any():
-            others = "".join(f", nor has it {name!r}" for name in self._schema.target_columns[1:])
-            problem = f"so the row has no {'value' if self._schema.targets[0].numeric else 'label'}{others}"
-            raise chunk.refusal(self._schema.label, int(is_empty.argmax()), f"{problem}. Correct or remove the row.")
-        return columns[0].astype(np.uint8) if self._schema.has_one_label else np.stack(columns, axis=1, dtype=float)
+        if not self._schema.has_one_label:
+            return np.stack(columns, axis=1, dtype=float)
+        if (is_empty := np.isnan(columns[0])).any():
+            problem = "so the row has no label. Correct or remove the row."
+            raise chunk.refusal(self._schema.label, int(is_empty.argmax()), problem)
+        return columns[0].astype(np.uint8)
 
     def _target(self, chunk: Chunk, rule: TargetRule) -> np.ndarray:
         if not rule.holds_numbers:

@@ -31,12 +31,14 @@ def assign_splits(
 ) -> tuple[np.ndarray, str]:
     """uint8 per row of all ranks: its position in `SPLITS`, or `COPY`. Also the kind of split that it came to."""
     targets = rank_offsets.whole(scan.labels)
-    classes = classes_by_head(targets, [rule.numeric for rule in schema.targets])
-    labels = classes[fullest_head(classes)] % MISSING
     times = rank_offsets.whole(scan.times.read()) if schema.split == "time" else None
     splits = np.repeat(
         np.array([SPLITS.index(name) for name in rank_offsets.rows], np.uint8), list(rank_offsets.rows.values())
     )
+    # Given validation and test rows have no say in how DATA is split.
+    numeric, is_data = [rule.numeric for rule in schema.targets], splits == TRAIN
+    classes = classes_by_head(targets, numeric, is_data)
+    labels = classes[fullest_head(classes, is_data)] % MISSING
     # Kept together, copies would still cross the gate's folds and the leak guard's halves, and count several times.
     all_times = times if len(rank_offsets.rows) == 1 else None
     splits[find_copies(scan, rank_offsets, schema, labels, all_times, is_time_named=bool(options.time))] = COPY
@@ -47,7 +49,7 @@ def assign_splits(
         if preset.halves_test:
             given = splits == TEST
             splits[given], shares = (
-                stratified_splits(strata(classes.compress(given, axis=1)), TEST, {VALID: 0.5}, random),
+                stratified_splits(strata(classes_by_head(targets[given], numeric)), TEST, {VALID: 0.5}, random),
                 {},
             )
     if shares and kind == "time":
@@ -69,6 +71,13 @@ def assign_splits(
         splits[data] = stratified_splits(strata(classes.compress(data, axis=1)), TRAIN, shares, random)
     weights = None if scan.weights is None else rank_offsets.whole(scan.weights.read())
     require_usable_splits(splits, targets, weights, schema)
+    if without_target := np.count_nonzero((classes == MISSING).all(axis=0) & (splits != COPY)):
+        logger.warning(
+            "Rows with no value for %s are neither learned from nor judged on: %s of %s.",
+            " or ".join(map(repr, schema.target_columns)),
+            f"{without_target:,}",
+            f"{np.count_nonzero(splits != COPY):,}",
+        )
     return splits, kind if shares else "given"
 
 

@@ -23,17 +23,17 @@ def classes_by_head(targets: np.ndarray, numeric: Sequence[bool], among: np.ndar
     return classes
 
 
-def fullest_head(classes: np.ndarray) -> int:
-    """The first of the heads that miss the fewest rows."""
-    return int(np.argmin([np.count_nonzero(of_head == MISSING) for of_head in classes]))
+def fullest_head(classes: np.ndarray, among: np.ndarray) -> int:
+    """The first of the heads that miss the fewest of the rows that `among` marks."""
+    return int(np.argmin([np.count_nonzero((of_head == MISSING) & among) for of_head in classes]))
 
 
 def strata(classes: np.ndarray) -> np.ndarray:
-    """Numbers each row by the rarest class that it has in any head."""
+    """Numbers each row by the rarest class that it has in any head. Rows with no target come last."""
     if len(classes) == 1:
         return classes[0]
     sizes = [np.count_nonzero(of_head == label) for of_head in classes for label in (0, 1)]
-    numbers = np.zeros(classes.shape[1], np.min_scalar_type(len(sizes)))
+    numbers = np.full(classes.shape[1], len(sizes), np.min_scalar_type(len(sizes)))
     for number in np.argsort(sizes, kind="stable")[::-1]:
         numbers[classes[number // 2] == number % 2] = number
     return numbers
