@@ -1,4 +1,4 @@
-"""Test AUC of each method at equal table size, and of `select` with default settings.
+"""Test AUC of each method at equal table size.
 
 Finished runs in --work are reused, so the parts can be run separately and then printed together.
 """
@@ -71,19 +71,7 @@ def papers_setting(name: str, data: dict, work: Path) -> None:
     print(f"{name}: effselect at 10%, {fmean(run.metrics['selected']['test']['auc'] for run in runs):.4f}\n")
 
 
-def defaults(name: str, data: dict, work: Path) -> None:
-    seeds = range(FIRST_SEED, FIRST_SEED + SPLITS[name])
-    records = [effselect.select(seed=seed, out=work / f"{name}-default-{seed}", **data).record for seed in seeds]
-    shares = [record["values"]["kept"] / record["values"]["candidates"] for record in records]
-    full, selected = ([record["metrics"][model]["test"]["auc"] for record in records] for model in ("full", "selected"))
-    gaps = [own - reference for own, reference in zip(selected, full, strict=True)]
-    print_table(
-        ["", "Kept, mean (range)", "Full model", "Selected minus full"],
-        [name, f"{fmean(shares):.1%} ({min(shares):.0%} to {max(shares):.0%})", f"{fmean(full):.4f}", paired(gaps)],
-    )
-
-
-PARTS = {"equal-size": equal_size, "paper": papers_setting, "defaults": defaults}
+PARTS = {"equal-size": equal_size, "paper": papers_setting}
 
 
 def main() -> None:
