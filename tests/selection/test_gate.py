@@ -188,3 +188,35 @@ def test_a_search_resumes_without_training_again(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TrainingLoop, "run", lambda *_, **__: pytest.fail("trained again"))
         assert search() == first
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_number_whose_loss_lies_in_rare_values_keeps_them(seed):
+    prices, popularity = np.random.default_rng(99).lognormal(0, 1.5, 300), 1 / np.arange(1, 301) ** 1.2
+
+    def sales(rows, seed):
+        random = np.random.default_rng(seed)
+        item = random.choice(300, rows, p=popularity / popularity.sum())
+        return pl.DataFrame({"item": item, "revenue": prices[item] * random.exponential(1, rows)})
+
+    options = {"regression": "revenue", "method": "frequency", "hidden": [16], "seed": seed}
+    metrics = effselect.select(sales(10_000, seed), test=sales(100_000, 1000), **options).metrics
+    full, selected = (metrics[model]["test"]["heads"]["revenue"]["mse"] for model in ("full", "selected"))
+    assert selected < 1.0025 * full
+
+
+def test_a_missed_gate_gives_its_figures():
+    with pytest.raises(effselect.GateError) as missed:
+        effselect.select(clicks(), keep=1, max_auc_drop=0.001, **QUICK)
+    assert missed.value.figures["gate"]["auc_drop"]["value"] > 0.01
+
+
+def test_examples_that_change_their_order_are_refused():
+    full, _, judging = prepared(main_effects()[0], epochs=1)
+
+    class Shuffling:
+        def predict(self, examples):
+            return full.predict(examples).take(np.random.default_rng(0).permutation(len(examples)))
+
+    with pytest.raises(InputError, match="another order"):
+        Gate(full, 40, judging.rows, 0.001).judge(20, lambda _: Shuffling())

@@ -18,6 +18,7 @@ from effselect.reading.sources import inputs_by_split
 from effselect.reading.splits.events import later_validation_times
 from effselect.refresh.first_run import first_state
 from effselect.runs.gate_figures import GateFigures, gate_figures
+from effselect.runs.json_form import to_json
 from effselect.runs.record import SCORES, VOCABULARY
 from effselect.runs.record_types import (
     SelectRecord,
@@ -146,7 +147,8 @@ class _SelectJob(TableJob):
         if not choice.verdict.passed:
             raise GateError(
                 f"--keep {self.selection.keep} misses the gate, and nothing was written: {choice.verdict}. "
-                "Keep more, raise --max-auc-drop, or leave --keep out to search for a size."
+                "Keep more, raise --max-auc-drop, or leave --keep out to search for a size.",
+                {"gate": to_json(gate_figures(choice))},
             )
         return _Choice(ranking, choice.model.row_map, choice.model, full, gate_figures(choice))
 

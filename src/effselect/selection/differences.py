@@ -1,5 +1,6 @@
 """What a smaller model loses on held-out rows: as the full model expects it, and as the labels show it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from effselect.training.calibration import recalibrated
 # Logs come in bursts of one user or item, so neighbouring rows err together. Noise is therefore also measured between
 # this many runs of consecutive rows: enough for a variance, and few enough for a run to hold whole bursts.
 BLOCKS = 20
+# A loss that no judging row shows is only the full model's expectation, and this unsure as a share of itself.
+UNJUDGED_DEVIATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,21 @@ class Difference:
     """The factor, from 1 up, by which the standard error of `measured` exceeds that of independent rows."""
     row_variance: float
     """Of both figures alike, from which rows happened to be held out."""
+    unjudged: float = 0.0
+    """How much more is expected on other examples than on these, whose labels say nothing of it."""
+    unjudged_error: float = 0.0
+
+    def widened_by(self, other: "Difference") -> "Difference":
+        """With what the same models show on other examples, which may have trained them.
+
+        Those labels' verdict is not used. Their noise is: it is large where a few rows hold most of the loss, and those
+        are the rows on which a model is most timid, and its expectation least to be trusted.
+        """
+        unjudged, noise = (
+            max(other.expected - self.expected, 0),
+            np.square(other.label_effects, dtype=float).sum() ** 0.5,
+        )
+        return replace(self, unjudged=unjudged, unjudged_error=math.hypot(UNJUDGED_DEVIATION * unjudged, noise))
 
 
 @dataclass(frozen=True)

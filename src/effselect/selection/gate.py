@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
 from effselect import ranks
 from effselect.dataset.metrics import Outcomes, Predictions
+from effselect.errors import require
 from effselect.selection.differences import Difference, Reference
 from effselect.selection.posterior import ANY_MODEL, Prior, true_losses
 from effselect.selection.verdict import LOSS_MULTIPLE, Cost, Metric, Verdict, loss_metric
@@ -60,8 +63,8 @@ class _Criterion:
         for difference, loss in zip(differences, losses, strict=True):
             yield replace(
                 self.no_cost(max_auc_drop),
-                value=unit * loss.value,
-                error=unit * math.hypot(loss.error, self.allowance * UNSEEN_ROW_COST / rows),
+                value=unit * (loss.value + difference.unjudged),
+                error=unit * math.hypot(loss.error, self.allowance * UNSEEN_ROW_COST / rows, difference.unjudged_error),
                 measured=None if difference.measured is None else unit * difference.measured,
                 expected=unit * difference.expected,
             )
@@ -73,6 +76,9 @@ class Gate(Generic[Model]):
     The `judging` examples must have trained and scored nothing, and come in the same order each time. `is_timed` says
     that they are in the order of time, and stand for yet later ones. Without labels, verdicts rest on the full model's
     expectation alone, and the values of the targets that come with its predictions are not read.
+
+    A number's squared error has no bound, so most of a loss can lie in a few rare values that the judging examples
+    lack. `traffic` is further examples that hold them. They may be training ones, as they can only fail a model.
     """
 
     def __init__(
@@ -85,10 +91,19 @@ class Gate(Generic[Model]):
         is_labelled: bool = True,
         is_timed: bool = False,
         prior: Prior = ANY_MODEL,
+        traffic: Any = None,
     ) -> None:
         self._judging, self._max_auc_drop, self._is_timed, self._prior = judging, max_auc_drop, is_timed, prior
         predictions = full.predict(judging)
         self._criteria = list(_criteria(predictions, is_labelled))
+        self._targets, self._traffic = predictions.targets, traffic
+        self._on_traffic = {}
+        if traffic is not None and not all(head.is_label for head in self._targets.task.heads):
+            self._on_traffic = {
+                number: Reference(outcomes, is_labelled)
+                for number, outcomes in enumerate(full.predict(traffic).heads)
+                if not outcomes.head.is_label and outcomes.row_weights().any()
+            }
         self._differences: list[list[Difference]] = []
         no_costs = tuple(criterion.no_cost(max_auc_drop) for criterion in self._criteria)
         self.full = Trial(full, Verdict(full_size, len(predictions.outputs), no_costs))
@@ -123,8 +138,19 @@ class Gate(Generic[Model]):
         return next((trial for trial in self.best_by_size() if trial.verdict.passed), self.full)
 
     def _differences_of(self, model: Model) -> list[Difference]:
-        heads = model.predict(self._judging).heads
-        return [criterion.compare(heads[criterion.head]) for criterion in self._criteria]
+        predictions = model.predict(self._judging)
+        require(
+            np.array_equal(predictions.targets.values, self._targets.values),
+            "The held-out examples came in another order the second time. Give them unshuffled.",
+        )
+        on_traffic = model.predict(self._traffic).heads if self._on_traffic else []
+        differences = []
+        for criterion in self._criteria:
+            difference = criterion.compare(predictions.heads[criterion.head])
+            if reference := self._on_traffic.get(criterion.head):
+                difference = difference.widened_by(reference.loss_rise(on_traffic[criterion.head]))
+            differences.append(difference)
+        return differences
 
     def _costs(self, by_model: Sequence[Sequence[Difference]]) -> list[tuple[Cost, ...]]:
         by_criterion = (

@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 LABEL_SHARE = 0.15
 # Fewer judging rows cannot tell which is the case.
 ROWS_TO_TRY_LABELS = 20_000
+# Enough to hold the values that matter to a number, at a small part of a training's time.
+TRAFFIC_ROWS = 50_000
 
 Maker = Callable[[int], BuiltInLearner]
 
@@ -39,8 +41,15 @@ def choose(
     full: BuiltInLearner, ranking: Ranking, judging: Judging, max_auc_drop: float, size: int | None = None
 ) -> GatedChoice:
     """The smallest model that passes or, for a given `size`, the one that is surest to."""
+    train = full.dataset.train
     gate = Gate(
-        full, full.dataset.candidates, judging.rows, max_auc_drop, is_timed=judging.is_timed, prior=DROPPED_VALUES
+        full,
+        full.dataset.candidates,
+        judging.rows,
+        max_auc_drop,
+        is_timed=judging.is_timed,
+        prior=DROPPED_VALUES,
+        traffic=train.subset(train.spread_rows(TRAFFIC_ROWS)),
     )
     distiller = Distiller(full)
     label_shares = [0.0, LABEL_SHARE] if len(judging.rows) >= ROWS_TO_TRY_LABELS else [0.0]
