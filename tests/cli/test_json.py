@@ -68,4 +68,7 @@ def test_a_refusal(outcome, line, cause):
 def test_a_missed_gate(outcome):
     missed = outcome(f"{SELECT} --keep 1 --max-auc-drop 0.001 --out a")
     assert (missed["status"], missed["exit_status"]) == ("gate_missed", 3)
-    assert "misses the gate" in missed["error"]
+    gate = missed["gate"]
+    assert (gate["rows"], gate["passed"], gate["missed"]["metric"]) == (1, False, "auc")
+    assert gate["auc_drop"]["value"] > gate["max_auc_drop"] == 0.001
+    assert gate["reason"] in missed["error"]

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
-from effselect.dataset.metrics import Outcomes, auc_drop, loss_rise
-from effselect.dataset.task import sigmoid
+from effselect.dataset.metrics import Outcomes, Predictions, auc_drop, loss_rise
+from effselect.dataset.task import ONE_LABEL, Targets, sigmoid
 from effselect.training.calibration import fit_calibration
 
 
@@ -44,12 +44,16 @@ def test_calibration_is_one_for_true_probabilities_and_grows_with_bias():
     np.testing.assert_allclose(*zip(*Outcomes(logits, labels).calibration_curve(), strict=True), atol=0.015)
 
 
+def fitted(logits, labels):
+    return fit_calibration(Predictions(logits[:, None], Targets.of(ONE_LABEL, labels)))
+
+
 def test_fitted_calibration_undoes_a_distortion_and_is_cautious_on_few_rows():
     random = np.random.default_rng(0)
     logits = random.normal(-1, 1, 200_000)
     labels = random.random(len(logits)) < sigmoid(logits)
-    assert fit_calibration(Outcomes((logits - 0.5) / 1.3, labels)) == pytest.approx((1.3, 0.5), abs=0.03)
-    assert fit_calibration(Outcomes(np.array([-1.0, 1.0]), np.array([1, 0]))) == pytest.approx((1, 0), abs=0.05)
+    assert fitted((logits - 0.5) / 1.3, labels) == pytest.approx((1.3, 0.5), abs=0.03)
+    assert fitted(np.array([-1.0, 1.0]), np.array([1, 0])) == pytest.approx((1, 0), abs=0.05)
 
 
 @pytest.mark.parametrize("difference", [auc_drop, loss_rise])

@@ -196,3 +196,11 @@ def test_numbers_whose_order_matters_to_any_head_are_numeric():
         frame["conversion"].sum(),
     )
     assert "conversion: " in str(inspection)
+
+
+def test_a_field_that_explains_most_of_a_number_is_no_leak():
+    random = np.random.default_rng(0)
+    item = random.integers(0, 30, 4000)
+    frame = pl.DataFrame({"item": item, "price": np.linspace(-500, 500, 30)[item] + random.normal(0, 75, 4000)})
+    dataset = read(frame, regression="price")
+    assert field_leaks(dataset)["item"].auc > 0.98

@@ -84,7 +84,7 @@ def gate_sentences(record: SelectRecord, gate: GateFigures) -> str:
     if not gate.heads:
         claim = f"it loses at most {gate.max_auc_drop:g} AUC and {gate.max_logloss_rise:.2g} logloss"
     return (
-        f"On {gate.judged_rows:,} held-out {gate.judged_on}, this {change} "
+        f"As estimated on {gate.judged_rows:,} held-out {gate.judged_on}, this {change} "
         f"{'changed' if gate.passed else 'would have changed'} {joined(changes)}. "
         f"The confidence that {claim} is {min(gate.confidence, 0.99):.0%}."
     )

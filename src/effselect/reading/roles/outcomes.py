@@ -14,6 +14,8 @@ MIN_ODDS_RATIO = 3
 MIN_OUTCOMES_AROUND = 3
 """So many outcomes show that the table keeps them side by side."""
 _RARE = "may be an outcome: it is seldom set, and"
+NUMBER_LEAK_AUC = 0.995
+"""One field can rightly say most about a number, as an item does about a price. A binned copy of it reaches this."""
 
 
 def outcome_doubts(
@@ -31,7 +33,9 @@ def outcome_doubts(
     """
     relations, heads = dict[str, LabelRelation](), dict[str, TargetRule]()
     for name, of_field in by_head.items():
-        relations[name], heads[name] = max(zip(of_field, targets, strict=True), key=lambda pair: _weight(pair[0]))
+        relations[name], heads[name] = max(
+            zip(map(_discounted, of_field, targets), targets, strict=True), key=lambda pair: _weight(pair[0])
+        )
 
     def among(outcomes: Iterable[str]) -> Sequence[str]:
         positions = [columns.index(name) for name in outcomes if name in columns]
@@ -58,6 +62,13 @@ def outcome_doubts(
     for name in filter(is_rare, among(found)):
         found.setdefault(name, f"{name!r} {_RARE} stands among outcomes.")
     return [Doubt(name, text, "ignore", name) for name, text in found.items()]
+
+
+def _discounted(relation: LabelRelation, target: TargetRule) -> LabelRelation:
+    """Without an AUC that is no sign of a leak for this target."""
+    if target.numeric and LEAK_AUC <= relation.leak.auc < NUMBER_LEAK_AUC:
+        return relation._replace(leak=relation.leak._replace(auc=0.5))
+    return relation
 
 
 def _weight(relation: LabelRelation) -> tuple[bool, float, float]:
