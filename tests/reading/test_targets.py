@@ -202,5 +202,5 @@ def test_a_field_that_explains_most_of_a_number_is_no_leak():
     random = np.random.default_rng(0)
     item = random.integers(0, 30, 4000)
     frame = pl.DataFrame({"item": item, "price": np.linspace(-500, 500, 30)[item] + random.normal(0, 75, 4000)})
-    dataset = read(frame, regression="price")
+    dataset = read(frame, label=None, regression="price")
     assert field_leaks(dataset)["item"].auc > 0.98
