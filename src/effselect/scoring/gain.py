@@ -33,7 +33,7 @@ def _gain_for_head(dataset: Dataset, trainer: Trainer) -> np.ndarray:
     regression = Regression(dataset)
     with progress.task("Fitting main effects", len(FIT_DAMPINGS)) as advance:
         regression.fit(FIT_DAMPINGS, advance)
-    interactions = interaction_effect(fit_probe(dataset, trainer, regression))
+    interactions = interaction_effect(fit_probe(dataset, trainer, lambda: regression))
     return _rank_in_rounds(regression, interactions) / (2 * len(dataset.train))
 
 

@@ -1,9 +1,12 @@
 """What a value is worth through its interactions, measured on a small model of what the regression misses."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
+from effselect.checkpoints import Saved
 from effselect.dataset import Dataset
 from effselect.learners.built_in import BuiltInLearner
 from effselect.models.options import ModelOptions
@@ -19,16 +22,25 @@ PROBE_CELLS = 40_000_000
 DOUBT = 3.0
 
 
-def fit_probe(dataset: Dataset, trainer: Trainer, regression: Regression) -> BuiltInLearner:
-    """A small model of what the regression misses. Its dataset carries the regression's outputs as offsets."""
+def fit_probe(dataset: Dataset, trainer: Trainer, regression: Callable[[], Regression]) -> BuiltInLearner:
+    """A small model of what the regression misses. Its dataset carries the regression's outputs as offsets.
+
+    Both are kept with the trainer's checkpoints, and `regression` is called only if they are not there yet.
+    """
+
+    def outputs() -> Saved:
+        fitted = regression()
+        return {
+            "train": torch.tensor(fitted.training_outputs()),
+            "valid": torch.tensor(fitted.outputs(dataset.valid)),
+        }, None
+
+    offsets, _ = trainer.checkpoints.once("regression outputs", outputs)
     cells = len(dataset.train) * len(dataset.layout.fields)
     options = TrainingOptions(epochs=min(max(round(PROBE_CELLS / cells), 1), TrainingOptions.epochs))
     train, valid = (
-        split.with_targets(replace(split.targets, offsets=outputs[:, None]))
-        for split, outputs in (
-            (dataset.train, regression.training_outputs()),
-            (dataset.valid, regression.outputs(dataset.valid)),
-        )
+        split.with_targets(replace(split.targets, offsets=offsets[name].numpy()[:, None]))
+        for name, split in (("train", dataset.train), ("valid", dataset.valid))
     )
     trainer = replace(trainer, model=PROBE, options=options)
     return BuiltInLearner.trained(replace(dataset, train=train, valid=valid), trainer, "interaction probe")

@@ -1,5 +1,7 @@
 """What a smaller table costs, roughly, where no full model is trained to compare with."""
 
+from collections.abc import Sequence
+
 from effselect import progress
 from effselect.dataset import Dataset, RowMap
 from effselect.dataset.metrics import Estimate, Predictions, quality_drop
@@ -7,6 +9,9 @@ from effselect.scoring.gain import FIT_DAMPINGS
 from effselect.scoring.interaction_effect import fit_probe
 from effselect.scoring.regression import Regression
 from effselect.training.trainer import Trainer
+
+# With few values and no precise weights wanted, half of `gain`'s passes are enough.
+SMALLER_DAMPINGS = (0.5, 0.9, 0.9, 0.9)
 
 
 def estimated_drops(dataset: Dataset, row_map: RowMap, trainer: Trainer) -> list[Estimate]:
@@ -19,13 +24,15 @@ def estimated_drops(dataset: Dataset, row_map: RowMap, trainer: Trainer) -> list
 
 
 def _drop(dataset: Dataset, row_map: RowMap, trainer: Trainer) -> Estimate:
-    smaller = row_map.apply(dataset)
-    with progress.task("Estimating the loss", 2 * len(FIT_DAMPINGS)) as advance:
-        regression = Regression(dataset)
-        regression.fit(FIT_DAMPINGS, advance)
-        probe = fit_probe(dataset, trainer, regression)
-        regression = Regression(smaller)
-        regression.fit(FIT_DAMPINGS, advance)
+    smaller, probe = row_map.apply(dataset), fit_probe(dataset, trainer, lambda: _fitted(dataset, FIT_DAMPINGS))
+    regression = _fitted(smaller, SMALLER_DAMPINGS)
     interactions = probe.under(row_map, dataset.counts).predict(dataset.valid).outputs
     after = Predictions(regression.outputs(smaller.valid)[:, None] + interactions, dataset.valid.targets)
     return quality_drop(probe.predict(probe.dataset.valid).only, after.only)
+
+
+def _fitted(dataset: Dataset, dampings: Sequence[float]) -> Regression:
+    regression = Regression(dataset)
+    with progress.task("Estimating the loss", len(dampings)) as advance:
+        regression.fit(dampings, advance)
+    return regression
