@@ -82,3 +82,16 @@ def test_a_time_that_no_split_depends_on_may_be_absent_or_unreadable():
 def test_times_do_not_order_rows_that_were_asked_to_be_split_otherwise():
     assert event_times(read(dated_log(), split="random")) is None
     assert event_times(read(log().with_columns(when=pl.lit("2026-03-01")))) is not None
+
+
+def test_rows_read_a_stretch_at_a_time_give_the_same_keys_and_cells(monkeypatch):
+    dataset = read(log(), time="when")
+    keys, rows = all_keys(dataset), dataset.train.spread_rows(200)
+    for module in ("dataset.split", "reading.splits.events"):
+        monkeypatch.setattr(f"effselect.{module}.MAPPED_CELLS", 150)
+    assert all_keys(dataset) == keys
+    fetched, whole = (
+        sorted(zip(batch.cells, batch.ids, batch.shares, strict=True))
+        for batch in (dataset.train.fetched(rows), dataset.train.batch(rows))
+    )
+    assert fetched == whole

@@ -170,9 +170,12 @@ class Split:
 
     def fetched(self, rows: np.ndarray) -> Batch:
         """These rows, ascending, on every rank, whichever ranks hold them."""
-        if ranks.count() == 1:
-            return self.batch(rows)
-        return _merged(ranks.gathered(self.batch(self.held_among(rows))), rows, self.layout)
+        held, batches = self.held_among(rows), []
+        for stretch in np.split(held, 1 + np.flatnonzero(np.diff(held // self._mapped_rows))):
+            batches.append(self.batch(stretch))
+            self._release()
+        batches = list(chain.from_iterable(ranks.gathered(batches)))
+        return batches[0] if len(batches) == 1 else _merged(batches, rows, self.layout)
 
     @cached_property
     def targets(self) -> Targets:

@@ -7,7 +7,7 @@ import xxhash
 
 from effselect import ranks
 from effselect.dataset import Dataset
-from effselect.dataset.split import Shard, Split
+from effselect.dataset.split import MAPPED_CELLS, Shard, Split
 from effselect.dataset.storage import SPLITS, open_dataset, shard_folder
 from effselect.kernels import kernel
 
@@ -105,7 +105,11 @@ def _target_sums(split: Split) -> np.ndarray:
 def _value_sums(shard: Shard, dataset: Dataset) -> np.ndarray:
     layout = dataset.layout
     seeds = np.array([name_seed(field.name) for field in layout.fields], np.uint64)
-    sums = _digest_sums(shard.ids, dataset.hashes, seeds[list(layout.single_fields)])
+    sums, stretch = np.empty(len(shard), np.uint64), -(-MAPPED_CELLS // len(layout.fields))
+    for start in range(0, len(shard), stretch):
+        rows = slice(start, start + stretch)
+        sums[rows] = _digest_sums(shard.ids[rows], dataset.hashes, seeds[list(layout.single_fields)])
+        shard.release()
     for position, lists in zip(layout.list_fields, shard.lists, strict=True):
         of_elements = _digest_sums(lists.ids.reshape(-1, 1), dataset.hashes, seeds[[position]])
         sums += sums_per_row(of_elements, np.diff(lists.offsets))
