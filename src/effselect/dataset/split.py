@@ -151,12 +151,10 @@ class Split:
 
     def copied(self, rows: np.ndarray) -> np.ndarray:
         """`[rows, fields]`, for a layout without lists. The files are swept once, a stretch at a time."""
-        ids, order = np.empty((len(rows), len(self.layout.fields)), np.int32), np.argsort(rows, kind="stable")
-        stretches = rows[order] // self._mapped_rows
-        for piece in np.split(order, 1 + np.flatnonzero(np.diff(stretches))):
+        ids = np.empty((len(rows), len(self.layout.fields)), np.int32)
+        for piece in self._stretches(rows):
             for shard, places, local in self._by_shard(rows[piece]):
                 self._resolve(shard.ids, local, self.layout.single_fields, ids, piece[places])
-            self._release()
         return ids
 
     def completed(self, parts: Iterable[np.ndarray]) -> np.ndarray:
@@ -170,11 +168,9 @@ class Split:
 
     def fetched(self, rows: np.ndarray) -> Batch:
         """These rows, ascending, on every rank, whichever ranks hold them."""
-        held, batches = self.held_among(rows), []
-        for stretch in np.split(held, 1 + np.flatnonzero(np.diff(held // self._mapped_rows))):
-            batches.append(self.batch(stretch))
-            self._release()
-        batches = list(chain.from_iterable(ranks.gathered(batches)))
+        held = self.held_among(rows)
+        own = [self.batch(held[piece]) for piece in self._stretches(held)]
+        batches = list(chain.from_iterable(ranks.gathered(own)))
         return batches[0] if len(batches) == 1 else _merged(batches, rows, self.layout)
 
     @cached_property
@@ -246,6 +242,13 @@ class Split:
     @property
     def _mapped_rows(self) -> int:
         return -(-MAPPED_CELLS // len(self.layout.fields))
+
+    def _stretches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Positions in `rows`, for one stretch of the files at a time. Its pages are released before the next."""
+        order = np.argsort(rows, kind="stable")
+        for piece in np.split(order, 1 + np.flatnonzero(np.diff(rows[order] // self._mapped_rows))):
+            yield piece
+            self._release()
 
     def _release(self) -> None:
         if self._shard_ends[-1] > 2 * self._mapped_rows:
