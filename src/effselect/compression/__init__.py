@@ -1,0 +1,1 @@
+"""Giving each value of a trained model the bits that it earns."""

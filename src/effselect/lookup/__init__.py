@@ -1,0 +1,1 @@
+"""From a value's key to its vector in a compressed table. NumPy alone reads it."""
