@@ -56,9 +56,9 @@ def test_a_file_of_another_run_is_refused_by_name(out, two_runs, name):
 
 
 def test_a_newer_format_is_neither_read_nor_replaced(out):
-    (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | {"format": 2}))
+    (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | {"format": 3}))
     for use in (effselect.load, lambda out: select(out, overwrite=True)):
-        with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        with pytest.raises(InputError, match=r"format 3.*Upgrade"):
             use(out)
 
 

@@ -12,10 +12,9 @@ from effselect.dataset.storage import SPLITS
 from effselect.errors import look_up, require
 from effselect.files import save_tensors
 from effselect.forks import require_polars
-from effselect.jobs.head_metrics import quality
+from effselect.jobs.head_metrics import by_head, of_lone_label, quality
 from effselect.jobs.job import Job
 from effselect.jobs.options import ExportArguments
-from effselect.jobs.run_metrics import by_head, of_lone_label
 from effselect.jobs.signatures import takes
 from effselect.options import Given, picked
 from effselect.reading.counting.writing import SPLIT_OF_ROWS

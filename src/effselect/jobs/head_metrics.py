@@ -2,14 +2,27 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from effselect.dataset import Split
+from effselect.dataset import Split, Task
 from effselect.dataset.metrics import Outcomes, Predictions, loss_rise
 from effselect.dataset.task import NumericHead
 from effselect.runs.figures import HeadQualities, NumericQuality, Quality, SplitQuality
 from effselect.runs.json_form import Absent
+
+T = TypeVar("T")
+
+
+def of_lone_label(task: Task, figures: list[T] | None) -> T | None:
+    """Of each head's figures, the only one, where the task is one label."""
+    return figures[0] if figures and task.is_one_label else None
+
+
+def by_head(task: Task, figures: list[T] | None) -> dict[str, T] | None:
+    """Each head's figures under its name, where the task is anything else."""
+    return dict(zip(task.names, figures, strict=True)) if figures and not task.is_one_label else None
 
 
 def quality(predictions: Predictions, groups: np.ndarray | None) -> SplitQuality:

@@ -111,6 +111,7 @@ class _InteractionsJob(TableJob):
         places = relative_ranks(ranked[1], ranked[2], len(dataset.layout.fields)) if len(ranked) > 2 else None
         record = InteractionsRecord(
             **vars(self.table_record(row_map, scores, model, evaluation, full=full.model if full else None)),
+            gate=None,
             models=models,
             architecture=asdict(model.options),
             interactions=SearchFigures(

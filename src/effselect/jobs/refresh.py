@@ -107,9 +107,10 @@ class RefreshJob(TableJob):
         values, trained, evaluation, gate = self._updated(today, values, has_shifted=bool(shifts))
         kept, state = table.kept_values(values), RefreshState(history.recorded(days), ledger.drop("row"), learned)
         scores = values.select("field", "value", "count", "score", kept=pl.col("next_row") > 0)
-        common = self.table_record(trained.row_map, scores, trained.model, evaluation, gate)
+        common = self.table_record(trained.row_map, scores, trained.model, evaluation)
         record = RefreshRecord(
             **vars(replace(common, days=[*previous.typed_record.days, self.digest][-REMEMBERED_DIGESTS:])),
+            gate=gate,
             changes=table.changes(kept, common.layout, previous.layout, len(previous.vocabulary)),
             history=state.history,
             deliveries=learned.deliveries,

@@ -2,15 +2,15 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from effselect.dataset import Dataset, Layout, RowMap, Task
+from effselect.dataset import Dataset, Layout, RowMap
 from effselect.dataset.metrics import Estimate, Predictions, quality_drop
 from effselect.dataset.row_map import BYTES_PER_ROW_NUMBER, BYTES_PER_WEIGHT
-from effselect.jobs.head_metrics import quality
+from effselect.jobs.head_metrics import by_head, of_lone_label, quality
 from effselect.learners.built_in import BuiltInLearner
 from effselect.models.click_model import ClickModel
 from effselect.runs.coverage import Coverage
@@ -21,18 +21,6 @@ from effselect.runs.figures import (
     ServingFigures,
     TrainingFigures,
 )
-
-T = TypeVar("T")
-
-
-def of_lone_label(task: Task, figures: list[T] | None) -> T | None:
-    """Of each head's figures, the only one, where the task is one label."""
-    return figures[0] if figures and task.is_one_label else None
-
-
-def by_head(task: Task, figures: list[T] | None) -> dict[str, T] | None:
-    """Each head's figures under its name, where the task is anything else."""
-    return dict(zip(task.names, figures, strict=True)) if figures and not task.is_one_label else None
 
 
 class HeldOut(NamedTuple):

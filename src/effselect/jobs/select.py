@@ -8,6 +8,7 @@ import numpy as np
 from effselect.dataset import Dataset, RowMap
 from effselect.errors import GateError, require
 from effselect.jobs import run_metrics
+from effselect.jobs.head_metrics import by_head, of_lone_label
 from effselect.jobs.options import SelectArguments
 from effselect.jobs.refresh import RefreshJob
 from effselect.jobs.signatures import takes
@@ -106,9 +107,10 @@ class _SelectJob(TableJob):
         model = learner.model if learner else None
         scores = scores_table(dataset, np.asarray(choice.ranking.scores.values), row_map)
         record = SelectRecord(
-            **vars(self.table_record(row_map, scores, model, evaluation, choice.gate)),
-            estimated_auc_drop=run_metrics.of_lone_label(dataset.task, estimates),
-            estimated_drops=run_metrics.by_head(dataset.task, estimates),
+            **vars(self.table_record(row_map, scores, model, evaluation)),
+            gate=choice.gate,
+            estimated_auc_drop=of_lone_label(dataset.task, estimates),
+            estimated_drops=by_head(dataset.task, estimates),
             history=state.history if state else None,
             deliveries=state.learned.deliveries if state else None,
         )

@@ -15,7 +15,6 @@ from effselect.jobs.training_job import TrainingJob
 from effselect.models.click_model import ClickModel
 from effselect.reading.read import rows_digest
 from effselect.runs.figures import ValueCounts
-from effselect.runs.gate_figures import GateFigures
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import INTERACTIONS, MODEL, REPORT, SCHEMA, SCORES
 from effselect.runs.record_types import InteractionsRecord, SelectRecord, TableRecord
@@ -48,7 +47,6 @@ class TableJob(TrainingJob[RunContents]):
         scores: pl.DataFrame,
         model: ClickModel | None,
         evaluation: run_metrics.Evaluation | None,
-        gate: GateFigures | None = None,
         full: ClickModel | None = None,
     ) -> TableRecord:
         """`full` is the model to state sizes against, where that is not `model` with every candidate."""
@@ -59,7 +57,6 @@ class TableJob(TrainingJob[RunContents]):
             values=ValueCounts(len(scores), int(scores["kept"].sum()), sum(layout.hashed)),
             bytes=run_metrics.table_bytes(scores, layout, columns, model, full),
             **(vars(evaluation) if evaluation else {"metrics": {}}),
-            gate=gate,
             fields=run_metrics.field_usage(dataset, row_map, scores, columns),
             layout=layout,
             ranks=ranks.count(),

@@ -60,8 +60,14 @@ SplitQuality = Quality | HeadQualities
 
 
 @dataclass(frozen=True)
-class ModelQuality:
+class ValidQuality:
+    """Of a user's model that came without test examples."""
+
     valid: SplitQuality
+
+
+@dataclass(frozen=True)
+class ModelQuality(ValidQuality):
     test: SplitQuality
 
 
@@ -101,6 +107,8 @@ class Bytes:
     vocabulary: int | None = None
     weights: int | None = None
     """All of them, the table's included. None where no model was trained."""
+    lookup: int | None = None
+    """Of a compressed model: all that turns a value into its vector. It takes the place of `table`, which equals it."""
 
     @property
     def total(self) -> int:
@@ -123,6 +131,22 @@ class FieldUsage:
     """Of its vocabulary's table rows."""
     score_share: float | None = None
     """Its vocabulary's part of the score of all kept values. None where no kept value scores above 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableCodes:
+    """How one vocabulary, or one table of a user's, was compressed."""
+
+    name: str
+    values: int
+    coded: int
+    """The values that have a code. The others get the vector of unknown values."""
+    mean_bits: float
+    """Per coded value, its prefix included."""
+    shared_rows: int | None = None
+    """In the form `rows`, with that of unknown values."""
+    bytes_full: int
+    bytes_selected: int
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,9 @@ class Miss:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerdictFigures(HeadFigures):
-    """What a table of `rows` lost on held-out examples. Of several targets, each metric is that of its weakest."""
+class Judgement(HeadFigures):
+    """What a model lost on held-out examples. Of several targets, each metric is that of its weakest."""
 
-    rows: int
     judged_rows: int
     passed: bool
     confidence: float
@@ -55,6 +54,28 @@ class VerdictFigures(HeadFigures):
     missed: Miss | None = None
     heads: dict[str, HeadFigures] | None = None
     """For any task but one label."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictFigures(Judgement):
+    """On a table of so many rows."""
+
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BytesVerdict(Judgement):
+    """On a compressed table of so many bytes."""
+
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BytesGate(BytesVerdict):
+    """The verdict on the model that ships, with those on every size that was tried, smallest first."""
+
+    judged_on: str
+    trials: list[BytesVerdict]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,12 +97,20 @@ def gate_figures(choice: "GatedChoice") -> GateFigures:
     )
 
 
+def bytes_gate(verdict: Verdict, trials: Sequence[Verdict], judged_on: str = JUDGED_ON) -> BytesGate:
+    tried = [BytesVerdict(**vars(_judgement(trial)), bytes=trial.size) for trial in trials]
+    return BytesGate(**vars(_judgement(verdict)), bytes=verdict.size, judged_on=judged_on, trials=tried)
+
+
 def verdict_figures(verdict: Verdict) -> VerdictFigures:
+    return VerdictFigures(**vars(_judgement(verdict)), rows=verdict.size)
+
+
+def _judgement(verdict: Verdict) -> Judgement:
     heads = verdict.by_head
     is_one_label = len(heads) == 1 and verdict.costs[0].metric == "auc"
-    return VerdictFigures(
+    return Judgement(
         **vars(_weakest(verdict.costs)),
-        rows=verdict.size,
         judged_rows=verdict.judged_rows,
         passed=verdict.passed,
         confidence=verdict.confidence,

@@ -1,6 +1,6 @@
 """Dataclasses to and from what JSON can hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import cache
@@ -42,7 +42,7 @@ def _built(kind: Any, stored: Any) -> Any:
         return None
     if origin in (Union, UnionType):
         return _built(next((member for member in arguments if _fits(member, stored)), arguments[0]), stored)
-    if origin is dict:
+    if origin in (dict, Mapping):
         return {key: _built(arguments[1], entry) for key, entry in stored.items()}
     if origin in (list, tuple, Sequence):  # a tuple's entries are all of one type
         return (tuple if origin is tuple else list)(_built(arguments[0], entry) for entry in stored)

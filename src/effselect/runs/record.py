@@ -7,7 +7,8 @@ from typing import Any
 
 from effselect.errors import InputError, require
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read."""
 RECORD = "run.json"
 SCHEMA = "schema.json"
 VOCABULARY = "vocabulary.parquet"
@@ -45,10 +46,15 @@ class NewerFormatError(InputError):
     """The run was written by a later release."""
 
 
+def format_of(kind: str) -> int:
+    """The oldest that can hold such a run, so that as many releases as possible open it."""
+    return 2 if kind == "compress" else 1
+
+
 def seal(folder: Path, record: JsonObject) -> None:
     """Write `run.json`, once the folder's other files are complete."""
     files = {path.name: _digest(path) for path in sorted(folder.iterdir()) if path.name not in UNCHECKED_FILES}
-    sealed = {"format": FORMAT, **record, "files": files}
+    sealed = {"format": format_of(record["kind"]), **record, "files": files}
     text = json.dumps(sealed | {"checksum": checksum(sealed)}, indent=1, allow_nan=False)
     (folder / RECORD).write_text(text + "\n", encoding="utf-8")
 

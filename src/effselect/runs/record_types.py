@@ -3,7 +3,7 @@
 A field's name is its key. A field that stored runs may lack has a default, so that they still open.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from effselect.dataset import Layout
 from effselect.dataset.metrics import Estimate
 from effselect.runs import figures
 from effselect.runs.comparison_figures import CellMeans, Difference, Study
-from effselect.runs.gate_figures import GateFigures
+from effselect.runs.gate_figures import BytesGate, GateFigures
 from effselect.runs.json_form import Absent, from_json
 from effselect.runs.record import JsonObject
 
@@ -41,7 +41,9 @@ class TrainingRecord(RunRecord):
     """By stage."""
 
     def class_sizes(self, split: str) -> dict[str, tuple[int, int]]:
-        """Each label's positives and negatives."""
+        """Each label's positives and negatives. Nothing for a split that is absent, or has no labels."""
+        if split not in self.positives:
+            return {}
         if self.target_rows is None:
             return {figures.LONE_LABEL: (self.positives[split], self.rows[split] - self.positives[split])}
         return {name: (count, self.target_rows[split][name] - count) for name, count in self.positives[split].items()}
@@ -55,17 +57,30 @@ class TrainingRecord(RunRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableRecord(TrainingRecord):
-    """A run that holds a vocabulary. Models are named `selected`, `full` and `previous`."""
+class ModelRecord(TrainingRecord):
+    """A smaller model's size and quality. Models are named `selected`, `full` and `previous`."""
 
-    values: figures.ValueCounts
     bytes: dict[str, figures.Bytes]
-    metrics: dict[str, figures.ModelQuality]
-    gate: GateFigures | None
-    training: figures.TrainingFigures | None = None
+    metrics: Mapping[str, figures.ModelQuality | figures.ValidQuality]
     test_auc_drop: Estimate | None = None
     test_drops: dict[str, Estimate] | None = None
     """Against the other model: the first for one label, and otherwise the second, with each head's `quality_drop`."""
+
+    @property
+    def test_metrics(self) -> dict[str, figures.SplitQuality]:
+        return {name: splits.test for name, splits in self.metrics.items() if isinstance(splits, figures.ModelQuality)}
+
+    def drops_on_test(self) -> dict[str, Estimate]:
+        return figures.by_name(self.test_auc_drop, self.test_drops)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableRecord(ModelRecord):
+    """A run that holds a vocabulary."""
+
+    values: figures.ValueCounts
+    metrics: dict[str, figures.ModelQuality]
+    training: figures.TrainingFigures | None = None
     fields: list[figures.FieldUsage]
     layout: Layout
     ranks: int = 1
@@ -75,12 +90,10 @@ class TableRecord(TrainingRecord):
     valid_files: list[str] | Absent | None = Absent.KEY
     """None without `--valid`, and empty where that was a table in memory."""
 
-    def drops_on_test(self) -> dict[str, Estimate]:
-        return figures.by_name(self.test_auc_drop, self.test_drops)
-
 
 @dataclass(frozen=True, kw_only=True)
 class SelectRecord(TableRecord):
+    gate: GateFigures | None
     estimated_auc_drop: Estimate | None = None
     estimated_drops: dict[str, Estimate] | None = None
     """Without a gate: the first for one label, and otherwise the second, with each head's `quality_drop`."""
@@ -111,6 +124,7 @@ class SearchFigures:
 
 @dataclass(frozen=True, kw_only=True)
 class InteractionsRecord(TableRecord):
+    gate: None
     models: list[figures.ServingFigures]
     """The model of interactions, then the baselines."""
     architecture: JsonObject
@@ -118,6 +132,23 @@ class InteractionsRecord(TableRecord):
     interactions: SearchFigures
     split_seed: int | None = None
     may_overlap: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressRecord(ModelRecord):
+    """What `compress_model` gives. Its `rows`, `positives` and `metrics` hold only what its examples show."""
+
+    gate: BytesGate
+    tables: list[figures.TableCodes]
+    is_compressed: bool
+    """False where nothing smaller could be proved, so that the full model is kept exactly."""
+
+    def is_label(self, head: str) -> bool:
+        return self.gate.heads is None or self.gate.heads[head].auc_drop is not None
+
+    @property
+    def head_names(self) -> list[str]:
+        return list(self.gate.heads or [figures.LONE_LABEL])
 
 
 @dataclass(frozen=True, kw_only=True)

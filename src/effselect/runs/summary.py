@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from effselect.runs import compression_summary
 from effselect.runs.figures import Quality, by_name
 from effselect.runs.record_types import (
     CompareRecord,
+    CompressRecord,
     ExportRecord,
     InteractionsRecord,
     RefreshRecord,
@@ -30,6 +32,7 @@ STAGES = {
     "score": "Scoring",
     "full": "Training the full model",
     "search": "Judging sizes",
+    "compress": "Compressing and judging sizes",
     "interactions": "Searching interactions",
     "baselines": "Training the fixed backbones",
     "retrain": "Retraining",
@@ -173,6 +176,7 @@ def _export_sentence(record: ExportRecord) -> str:
 _SENTENCES: dict[str, Callable[[Any], str]] = {
     "select": _selection_sentence,
     "interactions": _interactions_sentence,
+    "compress": compression_summary.sentence,
     "compare": _comparison_sentence,
     "study": _study_sentence,
     "export": _export_sentence,
@@ -184,6 +188,8 @@ def caveats(record: TrainingRecord) -> list[str]:
     notes = []
     if isinstance(record, SelectRecord) and (gate := judged_gate(record)):
         notes.append(gate_sentences(record, gate))
+    if isinstance(record, CompressRecord):
+        notes += compression_summary.caveats(record)
     for name, sizes in record.class_sizes("test").items():
         if min(sizes) < FEW_POSITIVES:
             kind = "positives" if sizes[0] <= sizes[1] else "negatives"

@@ -13,6 +13,11 @@ def size_text(size: float) -> str:
     return f"{size:.0f} B"
 
 
+def ratio_text(before: float, after: float) -> str:
+    ratio = before / after
+    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
+
+
 def share_text(share: float) -> str:
     return f"{100 * share:.3g}%"
 

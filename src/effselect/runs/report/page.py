@@ -11,12 +11,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from effselect.runs.record import JsonObject
-from effselect.runs.record_types import (
-    TableRecord,
-    TrainingRecord,
-)
+from effselect.runs.record_types import ModelRecord, TrainingRecord
 from effselect.runs.summary import STAGES, caveats
-from effselect.runs.wording import change_text, drop_text, for_head, measure_name, measure_text, share_text, size_text
+from effselect.runs.wording import (
+    change_text,
+    drop_text,
+    for_head,
+    measure_name,
+    measure_text,
+    ratio_text,
+    share_text,
+    size_text,
+)
 
 Chart = dict[str, Any]
 
@@ -40,10 +46,12 @@ def render(path: Path, template: str, record: TrainingRecord, context: JsonObjec
     environment.filters |= {
         "size": size_text,
         "share": share_text,
+        "ratio": ratio_text,
         "thousands": "{:,.0f}".format,
         "metric": "{:.4f}".format,
         "signed": "{:+.4f}".format,
         "for_head": for_head,
+        "is_label": record.is_label,
     }
     environment.globals |= {
         function.__name__: function for function in (chart_id, measure_name, measure_text, drop_text, change_text)
@@ -75,6 +83,12 @@ def series(name: str, colour: str, points: Sequence[Sequence[float | None]], mod
     return trace | ({"error_y": {"array": margins[0], "color": colour, "thickness": 1.2}} if margins else {})
 
 
+def markers(name: str, colour: str, points: Sequence[Sequence[float]], symbol: str, size: int = 8) -> list[Chart]:
+    """One series, or none where there are no points."""
+    marker = {"color": colour, "symbol": symbol, "size": size}
+    return [series(name, colour, points, "markers") | {"marker": marker}] if points else []
+
+
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
@@ -89,8 +103,8 @@ def level(
     return series(name, colour, ends, "lines") | {"line": {"color": colour, "dash": dash, "width": 1}}
 
 
-def size_chart(traces: Sequence[Chart], measure: str, tick_format: str = "") -> Chart:
-    size_axis = axis("Table rows", type="log", dtick="D2", tickformat="~s")
+def size_chart(traces: Sequence[Chart], measure: str, tick_format: str = "", size: str = "Table rows") -> Chart:
+    size_axis = axis(size, type="log", dtick="D2", tickformat="~s")
     return chart(traces, size_axis, axis(measure, tickformat=tick_format))
 
 
@@ -99,8 +113,8 @@ def chart_id(name: str, head_number: int) -> str:
     return f"{name}-{head_number}" if head_number else name
 
 
-def models_calibration_chart(record: TableRecord, head: str) -> Chart:
-    curves = {name: splits.test.heads[head].calibration_curve for name, splits in record.metrics.items()}
+def models_calibration_chart(record: ModelRecord, head: str) -> Chart:
+    curves = {name: test.heads[head].calibration_curve for name, test in record.test_metrics.items()}
     colours = [SELECTED if name == "selected" else REFERENCE for name in curves]
     return calibration_chart(curves, colours, is_label=record.is_label(head))
 

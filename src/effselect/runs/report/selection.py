@@ -17,9 +17,9 @@ from effselect.runs.report.page import (
     Chart,
     chart_id,
     level,
+    markers,
     models_calibration_chart,
     render,
-    series,
     size_chart,
 )
 from effselect.runs.wording import measure_name
@@ -59,11 +59,9 @@ def _gate_chart(record: SelectRecord, gate: GateFigures, head: str) -> Chart:
     is_label, reference = record.is_label(head), f"{savings.reference_model(record)} model"
     sign = -1 if is_label else 1
 
-    def markers(name: str, colour: str, verdicts: list[VerdictFigures], symbol: str, size: int = 8) -> list[Chart]:
+    def points(verdicts: list[VerdictFigures]) -> list[tuple[float, float, float]]:
         drops = [(max(each.rows, 1), savings.gate_costs(record, each)[head].drop) for each in verdicts]
-        points = [(rows, sign * drop.value, INTERVAL_ERRORS * drop.error) for rows, drop in drops]
-        marker = {"color": colour, "symbol": symbol, "size": size}
-        return [series(name, colour, points, "markers") | {"marker": marker}] if points else []
+        return [(rows, sign * drop.value, INTERVAL_ERRORS * drop.error) for rows, drop in drops]
 
     others = [trial for trial in gate.trials if trial.rows != gate.rows]
     ends = max(gate.trials[0].rows, 1), record.values.candidates
@@ -71,11 +69,17 @@ def _gate_chart(record: SelectRecord, gate: GateFigures, head: str) -> Chart:
     traces = [
         level(reference, ((ends[0], 0), (ends[1], 0)), "solid"),
         level("limit", ((ends[0], limit), (ends[1], limit)), "dash", MISSED),
-        *markers("failed", MISSED, [trial for trial in others if not trial.passed], "x"),
-        *markers("passed", SELECTED, [trial for trial in others if trial.passed], "circle-open"),
-        *markers("frequency cut-off", FREQUENCY_CUTOFF, [*filter(None, [gate.frequency_cutoff])], "diamond", 10),
+        *markers("failed", MISSED, points([trial for trial in others if not trial.passed]), "x"),
+        *markers("passed", SELECTED, points([trial for trial in others if trial.passed]), "circle-open"),
         *markers(
-            "selected" if gate.passed else "not published", SELECTED if gate.passed else MISSED, [gate], "circle", 12
+            "frequency cut-off", FREQUENCY_CUTOFF, points([*filter(None, [gate.frequency_cutoff])]), "diamond", 10
+        ),
+        *markers(
+            "selected" if gate.passed else "not published",
+            SELECTED if gate.passed else MISSED,
+            points([gate]),
+            "circle",
+            12,
         ),
     ]
     return size_chart(traces, f"Change in {measure_name(is_label)} from the {reference}", "" if is_label else ".2~%")

@@ -1,0 +1,83 @@
+"""What compressing saved and cost, in words. A number's cost is its squared error's rise, in the user's units."""
+
+from effselect.dataset.metrics import Estimate
+from effselect.runs.figures import LONE_LABEL
+from effselect.runs.gate_figures import BytesVerdict
+from effselect.runs.record_types import CompressRecord
+from effselect.runs.savings import GateCost
+from effselect.runs.wording import for_head, joined, measure_name, measure_text, quality_text, ratio_text, size_text
+
+BASE_FULL = "base_full"
+"""In a record's `bytes`: the model with every value, where the one that was compressed had only some."""
+
+
+def changes(verdict: BytesVerdict) -> dict[str, GateCost]:
+    """Per head, the signed change of its AUC or MSE, and the limit of that change."""
+    found = {}
+    for name, head in (verdict.heads or {LONE_LABEL: verdict}).items():
+        sign, cost, limit = (
+            (-1, head.auc_drop, head.max_auc_drop) if head.auc_drop else (1, head.mse_rise, head.max_mse_rise)
+        )
+        assert cost is not None
+        assert limit is not None
+        found[name] = GateCost(Estimate(sign * cost.value, cost.error), sign * limit)
+    return found
+
+
+def full_name(record: CompressRecord) -> str:
+    return "base model" if record.settings.get("base") else "full model"
+
+
+def saving(record: CompressRecord) -> str:
+    """Each ratio, with what it is against."""
+    full, selected, name = record.bytes["full"].table, record.bytes["selected"].table, full_name(record)
+    if not record.is_compressed:
+        return (
+            f"Nothing smaller could be shown to hold, so the {name} is kept exactly: its tables take "
+            f"{size_text(full)}, and its lookup {size_text(selected)}."
+        )
+    against = f"{_against(full, selected)} the {name}'s {size_text(full)} of rows"
+    if unselected := record.bytes.get(BASE_FULL):
+        against += (
+            f", and {_against(unselected.table, selected)} the {size_text(unselected.table)} of a row for every value"
+        )
+    return f"The lookup takes {size_text(selected)}: {against}."
+
+
+def _against(before: int, after: int) -> str:
+    return f"{ratio_text(before, after)} smaller than" if after < before else "no less than"
+
+
+def sentence(record: CompressRecord) -> str:
+    tests, clauses = record.test_metrics, list[str]()
+    for head, quality in tests["selected"].heads.items() if tests else ():
+        clause = f"{measure_name(record.is_label(head))} is {quality_text(quality)}{for_head(head)}"
+        if record.is_compressed:
+            whose = "" if clauses else f"the {full_name(record)}'s "
+            clause += f" against {whose}{quality_text(tests['full'].heads[head])}"
+        clauses.append(f"{'the' if clauses else 'The'} test {clause}")
+    return f"{saving(record)} {joined(clauses)}." if clauses else saving(record)
+
+
+def caveats(record: CompressRecord) -> list[str]:
+    gate, clauses = record.gate, []
+    if not record.is_compressed:
+        return [f"At {size_text(trial.bytes)}, the largest size tried, {trial.reason}." for trial in gate.trials[-1:]]
+    for head, (change, _) in changes(gate).items():
+        is_label = record.is_label(head)
+        clauses.append(
+            f"{measure_name(is_label)}{for_head(head)} by {measure_text(change.value, is_label, '+')} "
+            f"(standard error {measure_text(change.error, is_label)})"
+        )
+    claim = "every target is within its limits"
+    if not gate.heads:
+        claim = f"it loses at most {gate.max_auc_drop:g} AUC and {gate.max_logloss_rise:.2g} logloss"
+    notes = [
+        f"As estimated on {gate.judged_rows:,} held-out {gate.judged_on}, compressing changed {joined(clauses)}. "
+        f"The confidence that {claim} is {min(gate.confidence, 0.99):.0%}."
+    ]
+    if not gate.passed:
+        notes.append("This size was asked for without a limit on its loss, and would not have passed the usual one.")
+    if not record.metrics:
+        notes.append("The examples have no labels, so each loss is the one that the full model itself expects.")
+    return notes
