@@ -35,7 +35,7 @@ RECIPES = {
     "criteo": Recipe(1024, 10, {"deepfm": 1e-3, "two_tower": 3e-3}),
     "kuairand": Recipe(1024, 10, {"deepfm": 3e-4, "two_tower": 1e-3, "din": 1e-3}),
     "bookcrossing": Recipe(4096, 10, {"deepfm": 1e-3, "two_tower": 1e-3}),
-    "movielens": Recipe(16_384, 1, {"deepfm": 1e-2, "two_tower": 1e-2}),
+    "movielens": Recipe(16_384, 1, {"deepfm": 1e-3, "two_tower": 1e-3}),
 }
 COLUMNS, HIDDEN, HISTORY = 32, [128, 64], 10
 MOST_TEST_ROWS = 300_000
