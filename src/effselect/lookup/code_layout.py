@@ -35,7 +35,9 @@ class CodeLayout:
 
         self.prefixes = np.zeros_like(self.prefix_bits)
         """Per tier, at the top of `MAX_PREFIX_BITS` bits."""
-        tiers, ends = [], []
+        self.span_tiers = np.repeat(self.first_tiers[:, None], counts.max() + 1, 1)
+        self.span_ends = np.full_like(self.span_tiers, 1 << MAX_PREFIX_BITS)
+        """`[vocabularies, spans]`: the values of a first word's highest 32 bits fall into spans, each of one tier."""
         for vocabulary, (first, book) in enumerate(zip(self.first_tiers, codebooks, strict=True)):
             order = np.argsort(book.prefix_bits, kind="stable")
             order = first + order[book.prefix_bits[order] > 0]
@@ -43,14 +45,12 @@ class CodeLayout:
             if spans.sum() > 1 << MAX_PREFIX_BITS:
                 raise ValueError("its prefixes are no prefix code")
             self.prefixes[order] = spans.cumsum() - spans
-            tiers += [*order, first]
-            ends += [*((vocabulary << MAX_PREFIX_BITS) + spans.cumsum()), (vocabulary + 1) << MAX_PREFIX_BITS]
-        self.span_tiers, self.span_ends = np.array(tiers, np.int64), np.array(ends, np.int64)
-        """The numbers `vocabulary << 32 | a word's highest 32 bits` fall into spans, each of which means one tier."""
+            self.span_tiers[vocabulary, : len(order)], self.span_ends[vocabulary, : len(order)] = order, spans.cumsum()
+        self._all_ends = (self.span_ends + (np.arange(len(codebooks))[:, None] << MAX_PREFIX_BITS)).ravel()
 
     def tiers(self, vocabularies: np.ndarray, first_words: np.ndarray) -> np.ndarray:
         wanted = vocabularies << MAX_PREFIX_BITS | first_words >> (WORD_BITS - MAX_PREFIX_BITS)
-        return self.span_tiers[self.span_ends.searchsorted(wanted, "right")]
+        return self.span_tiers.take(self._all_ends.searchsorted(wanted, "right"))
 
     def numbers(self, tiers: np.ndarray, words: np.ndarray, axes: int | None = None) -> np.ndarray:
         """`[keys, axes]`, from words `[places, keys]`."""

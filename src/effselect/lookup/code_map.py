@@ -32,17 +32,19 @@ class AxisArrays(NamedTuple):
 
 
 class RowArrays(NamedTuple):
-    """The form `rows`: a row is `first_rows[tier] + number`, or 0 if its vocabulary has no such row. Both are int64."""
+    """The form `rows`: a row is `first_rows[tier] + number`, or 0 if its vocabulary has no such row. All are int64."""
 
     first_rows: np.ndarray
     """Per tier, within its vocabulary."""
     counts: np.ndarray
-    """Per vocabulary."""
+    row_starts: np.ndarray
+    """Per vocabulary: how many rows it has, and where they begin in the whole table."""
 
     @classmethod
     def of(cls, tiers: Sequence[Tiers], counts: Sequence[int]) -> Self:
         sizes = [1 << book.widths[:, 0].astype(np.int64) for book in tiers]
-        return cls(np.concatenate([size.cumsum() - size for size in sizes]), np.array(counts, np.int64))
+        first_rows = np.concatenate([size.cumsum() - size for size in sizes])
+        return cls(first_rows, np.array(counts), np.cumsum(counts) - counts)
 
 
 def stored_codebooks(codebooks: Sequence[Codebook]) -> bytes:

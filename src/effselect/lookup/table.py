@@ -42,7 +42,7 @@ class Lookup:
             if isinstance(arrays := self._map.arrays, RowArrays):
                 self.columns, item_bytes = reader.numbers(2)
                 self._table = reader.rest.view(f"<f{item_bytes}").reshape(arrays.counts.sum(), self.columns)
-                self.row_starts = arrays.counts.cumsum() - arrays.counts
+                self.row_starts = arrays.row_starts
                 """Of the form `rows`: where each vocabulary begins in `table`."""
                 parts = zip(self.codebooks, np.split(self._table, self.row_starts[1:]), strict=True)
                 self.codebooks = [RowCodebook(book.prefix_bits, book.widths, rows) for book, rows in parts]
