@@ -76,8 +76,12 @@ def score_model(
         usage = TableUsage(hooked, batches, keep_rows=method == "gain")
         for name, reason in hooked.unscored.items():
             logger.warning("The table %r was not scored: %s.", name, reason)
+        require(
+            not usage.result.omits_labels,
+            "Scores need labels: forward(model, batch) must return (prediction, label) or (prediction, label, weight).",
+        )
         if output == "logit":
-            _require_logits(usage)
+            usage.result.require_logits(usage.task)
         ids, learner = usage.ids, ModuleLearner(hooked, usage.ids, usage.task)
         if method == "gain":
             by_head = module_gain(learner, usage, batches, seed)
@@ -88,16 +92,3 @@ def score_model(
         if not np.isfinite(values).all():
             raise DivergedError(f"Scores of {name!r} are not finite. Check the model's weights and predictions.")
     return scores
-
-
-def _require_logits(usage: TableUsage) -> None:
-    """Probabilities that are taken for logits would give wrong scores and no error."""
-    for head, predictions, rate in zip(
-        usage.task.heads, usage.result.predictions.T, usage.targets.means(), strict=True
-    ):
-        if head.is_label and 0 <= predictions.min() < predictions.max() <= 1:
-            require(
-                rate > 0.5,
-                'All predictions lie from 0 to 1, as no logits for these labels would. Give output="probability".',
-            )
-            logger.warning('All predictions lie from 0 to 1. If they are probabilities, give output="probability".')

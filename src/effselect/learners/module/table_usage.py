@@ -3,13 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+import torch
 import xxhash
 
 from effselect import progress
+from effselect.dataset import Targets, Task
+from effselect.learners.module.batch_samples import copied
 from effselect.learners.module.embedding_hooks import HookedModel, LookUp
 from effselect.learners.module.forward_results import ForwardResult
 from effselect.learners.module.module_ids import ModuleIds, TableGroup
@@ -35,7 +39,7 @@ class LookedUpIds:
 class TableUsage:
     """All that `forward` returned, and the tables grouped by the ids that they are given."""
 
-    def __init__(self, hooked: HookedModel, batches: Iterable[Any], *, keep_rows: bool) -> None:
+    def __init__(self, hooked: HookedModel, *splits: Iterable[Any], keep_rows: bool) -> None:
         """With `keep_rows`, `columns` gives the ids of every look-up that can be matched to the rows."""
         self._hooked, self._keep_rows = hooked, keep_rows
         self._padding = {name: padding_of(table) for name, table in hooked.tables.items()}
@@ -43,29 +47,26 @@ class TableUsage:
         self._digests: dict[Slot, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._ranges: dict[Slot, list[np.ndarray]] = defaultdict(list)
         self._rows: dict[Slot, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-        results: list[ForwardResult] = []
+        self.batches = 0
         with progress.task("Surveying the model"):
-            for batch in batches:
-                if not results:
-                    hooked.find_other_uses(batch)
-                result, calls = hooked.run(batch)
-                if not len(result.labels):
-                    continue
-                results.append(result._replace(predictions=result.predictions.detach().cpu()))
-                seen: Counter[str] = Counter()
-                for call in calls:
-                    self._note((call.table, seen[call.table]), call, len(result.labels))
-                    seen[call.table] += 1
-        self.batches, self.result = len(results), ForwardResult.joined(results)
-        self.task = self.result.task()
-        self.targets = self.result.targets(self.task)
+            self.by_split = [*map(self._surveyed, splits)]
+        self.result = ForwardResult.joined(self.by_split)
         used = {table for table, _ in self._counts}
         hooked.set_aside([name for name in hooked.tables if name not in used], "no batch looked it up")
         # Look-ups with the same ids in every batch are one field.
         self._fields: dict[tuple[int, int], list[Slot]] = defaultdict(list)
         for slot, digest in self._digests.items():
-            self._fields[digest.intdigest(), len(self._counts[slot])].append(slot)
+            if slot[0] in hooked.tables:  # a later split may have set it aside
+                self._fields[digest.intdigest(), len(self._counts[slot])].append(slot)
         self.ids = ModuleIds(tuple(map(self._group, self._linked_tables())))
+
+    @cached_property
+    def task(self) -> Task:
+        return self.result.task()
+
+    @cached_property
+    def targets(self) -> Targets:
+        return self.result.targets(self.task)
 
     def columns(self) -> list[LookedUpIds]:
         columns = []
@@ -78,6 +79,23 @@ class TableUsage:
                 else:
                     columns.append(LookedUpIds(slot[0], ids, lengths))
         return columns
+
+    def _surveyed(self, batches: Iterable[Any]) -> ForwardResult:
+        results: list[ForwardResult] = []
+        for batch in batches:
+            if not results:
+                self._hooked.find_other_uses(copied(batch))
+            with torch.no_grad():
+                result, calls = self._hooked.run(batch)
+            if not len(result.labels):
+                continue
+            results.append(result._replace(predictions=result.predictions.detach().cpu()))
+            seen: Counter[str] = Counter()
+            for call in calls:
+                self._note((call.table, seen[call.table]), call, len(result.labels))
+                seen[call.table] += 1
+        self.batches += len(results)
+        return ForwardResult.joined(results)
 
     def _note(self, slot: Slot, call: LookUp, rows: int) -> None:
         ids = call.ids.cpu().numpy().astype(np.int32)
@@ -113,7 +131,7 @@ class TableUsage:
         lows, highs = ranges[ranges[:, 0].argsort()].T
         starts = (
             lows[1:][lows[1:] > np.maximum.accumulate(highs)[:-1]]
-            if len(self.targets) >= MIN_ROWS_TO_SEE_FIELDS
+            if len(self.result.labels) >= MIN_ROWS_TO_SEE_FIELDS
             else lows[:0]
         )
         counts = np.sum([self._counts[slot] for slot in slots], axis=0)
