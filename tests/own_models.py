@@ -127,6 +127,42 @@ def check_scoring_and_shrinking(build, forward, method, path, output="logit"):
     return scores, smaller
 
 
+def compress(model, forward=forward, **options):
+    """2,000 rows cannot prove the default tolerance."""
+    options = {"train": BATCHES[:-4], "valid": BATCHES[-4:], "max_auc_drop": 0.02} | options
+    return effselect.compress_model(model, forward, **options)
+
+
+def check_compressing(build, forward, form, path, output="logit"):
+    torch.manual_seed(0)
+    model = fit(build(), forward, output)
+    before, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    gradients = [copy.deepcopy(weight.grad) for weight in model.parameters()]
+    result = compress(model, forward, form=form, output=output)
+    assert all(module.training for module in (*model.modules(), *result.model.modules()))
+    assert torch.equal(generator, torch.get_rng_state())
+    torch.testing.assert_close([weight.grad for weight in model.parameters()], gradients, atol=0, rtol=0)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+    record, smaller = result.record, result.model
+    assert record["is_compressed"]
+    assert not record["left_whole"]
+    assert record["bytes"]["full"]["table"] == effselect.table_bytes(model)
+    assert record["bytes"]["selected"]["lookup"] == effselect.table_bytes(smaller) < effselect.table_bytes(model)
+    assert sum(table["bytes_selected"] for table in record["tables"]) == effselect.table_bytes(smaller)
+    for name, judged in (("full", model), ("selected", smaller)):
+        assert abs(record["metrics"][name]["valid"]["auc"] - auc(judged, forward)) < 1e-5
+    assert record["gate"]["passed"]
+    assert auc(smaller, forward) > auc(model, forward) - 0.02
+
+    result.save(path / "small")
+    for state in (path / "small", smaller.state_dict()):
+        loaded = effselect.load_shrunk(build(), state)
+        assert torch.equal(predict(loaded, forward), predict(smaller, forward))
+        assert effselect.table_bytes(loaded) == effselect.table_bytes(smaller)
+    return result
+
+
 def reloaded_whole(model):
     torch.save(model, file := io.BytesIO())
     file.seek(0)

@@ -9,17 +9,20 @@ from effselect.errors import DivergedError, EffselectError, GateError, InputErro
 if TYPE_CHECKING:
     from effselect.experiments.compare import compare
     from effselect.experiments.study import study
+    from effselect.jobs.compress_model import compress_model
     from effselect.jobs.export import export
     from effselect.jobs.inspect import Inspection, inspect
     from effselect.jobs.interactions import interactions
+    from effselect.jobs.own_model.result import CompressedModel
     from effselect.jobs.score_model import ModelScores, score_model
     from effselect.jobs.select import select
-    from effselect.jobs.shrink import id_maps, load_shrunk, save_shrunk, shrink, table_bytes
+    from effselect.jobs.shrink import id_maps, load_shrunk, save_shrunk, shrink, table_bytes, without_id_maps
     from effselect.runs.diff import diff
     from effselect.runs.run import Comparison, Run, load
 
 __all__ = [
     "Comparison",
+    "CompressedModel",
     "DivergedError",
     "EffselectError",
     "GateError",
@@ -28,6 +31,7 @@ __all__ = [
     "ModelScores",
     "Run",
     "compare",
+    "compress_model",
     "diff",
     "export",
     "id_maps",
@@ -41,10 +45,13 @@ __all__ = [
     "shrink",
     "study",
     "table_bytes",
+    "without_id_maps",
 ]
 
 # Loaded on first use: `effselect --help` waits for neither PyTorch nor Polars.
 _HOMES = {
+    "CompressedModel": "jobs.own_model.result",
+    "compress_model": "jobs.compress_model",
     "ModelScores": "jobs.score_model",
     "score_model": "jobs.score_model",
     "id_maps": "jobs.shrink",
@@ -52,6 +59,7 @@ _HOMES = {
     "save_shrunk": "jobs.shrink",
     "shrink": "jobs.shrink",
     "table_bytes": "jobs.shrink",
+    "without_id_maps": "jobs.shrink",
     "diff": "runs.diff",
     "export": "jobs.export",
     "Comparison": "runs.run",

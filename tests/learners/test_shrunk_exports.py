@@ -1,4 +1,4 @@
-"""What the original model passes, the shrunk one passes."""
+"""What the original model passes, the shrunk or compressed one passes."""
 
 import io
 import json
@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from own_models import BATCHES, ITEMS, NOISE, Bags, DeepAndWide, Fused, forward
+from own_models import BATCHES, ITEMS, NOISE, Bags, DeepAndWide, Fused, compress, fit, forward
 from safetensors.torch import load_file
 from torch import nn
 
@@ -37,14 +37,23 @@ def inputs(rows):
     return tuple(BATCHES[0][name][:rows] for name in ("item", "noise", "history"))
 
 
+@pytest.fixture(scope="module", params=["shrink", "codes", "rows"])
+def form(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def smaller():
+def smaller(form):
+    def forward(model, batch):
+        return model(batch["item"], batch["noise"], batch["history"]), batch["label"]
+
     torch.manual_seed(0)
-    model = Served().eval()
-    scores = effselect.score_model(
-        model, [0], lambda model, _: (model(*inputs(500)), BATCHES[0]["label"]), method="effselect"
-    )
-    smaller = effselect.shrink(model, scores, keep=0.3)
+    model = fit(Served(), forward, epochs=1).eval()
+    if form != "shrink":
+        result = compress(model, forward, form=form, size="4x", max_auc_drop=None)
+        assert result.record["is_compressed"]
+        return result.model
+    smaller = effselect.shrink(model, effselect.score_model(model, BATCHES[:1], forward, method="effselect"), keep=0.3)
     assert len(effselect.id_maps(smaller)) == 4
     return smaller
 
@@ -90,10 +99,11 @@ def test_onnx(smaller, dynamo, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("form", ["shrink", "rows"], indirect=True)
 def test_quantize_dynamic_quantises_the_tables(smaller):
     quantised = torch.ao.quantization.quantize_dynamic(smaller, {nn.Embedding, nn.EmbeddingBag}, torch.quint8)
     assert [name for name, _ in quantised.named_parameters()] == ["top.weight", "top.bias"]
-    assert effselect.table_bytes(quantised) < effselect.table_bytes(smaller) / 2
+    assert effselect.table_bytes(quantised) < effselect.table_bytes(smaller) - smaller.fused.weight.nbytes / 4
     for name, ids in (("item", torch.arange(ITEMS)), ("fused", torch.arange(ITEMS + NOISE)), ("bags", inputs(50)[2])):
         table = quantised.get_submodule(name)
         torch.testing.assert_close(table(ids), smaller.get_submodule(name)(ids), atol=0.05, rtol=0)
@@ -102,11 +112,11 @@ def test_quantize_dynamic_quantises_the_tables(smaller):
 
 @pytest.mark.parametrize("wrong", [-5, -1, ITEMS, 2**31, 2**32 + 7, 7 - 2**32, 7.0])
 @pytest.mark.parametrize("table", ["item", "bags"])
-def test_ids_that_the_original_refuses_are_refused(smaller, table, wrong):
+def test_ids_that_the_original_refuses_are_refused(smaller, form, table, wrong):
     ids = torch.tensor([[3, wrong]])
     with pytest.raises((IndexError, RuntimeError)) as original:
         Served().get_submodule(table)(ids)
-    with pytest.raises(original.type):
+    with pytest.raises((original.type, IndexError) if form == "codes" else original.type):
         smaller.get_submodule(table)(ids)
 
 

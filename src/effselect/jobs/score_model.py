@@ -76,10 +76,6 @@ def score_model(
         usage = TableUsage(hooked, batches, keep_rows=method == "gain")
         for name, reason in hooked.unscored.items():
             logger.warning("The table %r was not scored: %s.", name, reason)
-        require(
-            not usage.result.omits_labels,
-            "Scores need labels: forward(model, batch) must return (prediction, label) or (prediction, label, weight).",
-        )
         if output == "logit":
             usage.result.require_logits(usage.task)
         ids, learner = usage.ids, ModuleLearner(hooked, usage.ids, usage.task)

@@ -56,13 +56,19 @@ def sentence(record: CompressRecord) -> str:
             whose = "" if clauses else f"the {full_name(record)}'s "
             clause += f" against {whose}{quality_text(tests['full'].heads[head])}"
         clauses.append(f"{'the' if clauses else 'The'} test {clause}")
-    return f"{saving(record)} {joined(clauses)}." if clauses else saving(record)
+    measured = f" {joined(clauses)}." if clauses else ""
+    is_expected = record.is_compressed and not record.is_labelled
+    return saving(record) + measured + " Judged without labels, its loss is an expectation and no proof." * is_expected
 
 
 def caveats(record: CompressRecord) -> list[str]:
     gate, clauses = record.gate, []
+    whole = [f"The table {name!r} was left whole: {reason}." for name, reason in (record.left_whole or {}).items()]
     if not record.is_compressed:
-        return [f"At {size_text(trial.bytes)}, the largest size tried, {trial.reason}." for trial in gate.trials[-1:]]
+        largest = [
+            f"At {size_text(trial.bytes)}, the largest size tried, {trial.reason}." for trial in gate.trials[-1:]
+        ]
+        return largest + whole
     for head, (change, _) in changes(gate).items():
         is_label = record.is_label(head)
         clauses.append(
@@ -78,6 +84,13 @@ def caveats(record: CompressRecord) -> list[str]:
     ]
     if not gate.passed:
         notes.append("This size was asked for without a limit on its loss, and would not have passed the usual one.")
-    if not record.metrics:
-        notes.append("The examples have no labels, so each loss is the one that the full model itself expects.")
-    return notes
+    if not record.is_labelled:
+        notes.append(
+            "The held-out examples have no labels, so each loss is the one that the full model itself expects. "
+            "That is an expectation and no proof: the true loss can be larger."
+        )
+    for head, drop in (record.expected_test_drops or {}).items():
+        name = for_head(head) if gate.heads else ""
+        cost = f"{drop.value:.4f} less AUC" if record.is_label(head) else f"{drop.value:.2%} more MSE"
+        notes.append(f"On the test examples, which have no labels, the full model expects {cost}{name}.")
+    return notes + whole

@@ -67,8 +67,15 @@ class ValidQuality:
 
 
 @dataclass(frozen=True)
-class ModelQuality(ValidQuality):
+class TestQuality:
+    """Of a user's model whose test examples alone have labels."""
+
     test: SplitQuality
+
+
+@dataclass(frozen=True)
+class ModelQuality(TestQuality, ValidQuality):
+    """On both splits."""
 
 
 @dataclass(frozen=True, kw_only=True)

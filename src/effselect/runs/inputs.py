@@ -12,8 +12,6 @@ import xxhash
 from effselect.errors import InputError
 from effselect.files import expanded
 from effselect.reading.options import as_sources
-from effselect.reading.presets.catalog import PRESETS
-from effselect.reading.sources import expand, files_behind
 from effselect.runs.record import CONFIG, INPUTS
 from effselect.runs.snapshot import Snapshot
 
@@ -53,6 +51,10 @@ def named_sources(run: Snapshot) -> dict[str, list[str]]:
 
 def named_files(run: Snapshot) -> list[Path]:
     """The files that those sources stand for today. A run without `inputs.json` knows of no others."""
+    # They load Polars, which saving a user's compressed model does without.
+    from effselect.reading.presets.catalog import PRESETS
+    from effselect.reading.sources import expand, files_behind
+
     files, preset = [], PRESETS.get(run.record["settings"].get("preset") or "")
     for sources in named_sources(run).values():
         for source in sources:

@@ -61,14 +61,14 @@ class ModelRecord(TrainingRecord):
     """A smaller model's size and quality. Models are named `selected`, `full` and `previous`."""
 
     bytes: dict[str, figures.Bytes]
-    metrics: Mapping[str, figures.ModelQuality | figures.ValidQuality]
+    metrics: Mapping[str, figures.ModelQuality | figures.ValidQuality | figures.TestQuality]
     test_auc_drop: Estimate | None = None
     test_drops: dict[str, Estimate] | None = None
     """Against the other model: the first for one label, and otherwise the second, with each head's `quality_drop`."""
 
     @property
     def test_metrics(self) -> dict[str, figures.SplitQuality]:
-        return {name: splits.test for name, splits in self.metrics.items() if isinstance(splits, figures.ModelQuality)}
+        return {name: splits.test for name, splits in self.metrics.items() if isinstance(splits, figures.TestQuality)}
 
     def drops_on_test(self) -> dict[str, Estimate]:
         return figures.by_name(self.test_auc_drop, self.test_drops)
@@ -142,6 +142,12 @@ class CompressRecord(ModelRecord):
     tables: list[figures.TableCodes]
     is_compressed: bool
     """False where nothing smaller could be proved, so that the full model is kept exactly."""
+    is_labelled: bool = True
+    """False where the gate had no labels, so that its figures are the full model's expectation, and no proof."""
+    expected_test_drops: dict[str, Estimate] | None = None
+    """Where the test examples have no labels: by head, the `quality_drop` that the full model expects on them."""
+    left_whole: dict[str, str] | None = None
+    """A user's tables that could not be compressed, each with the reason. `bytes` has them under `weights` alone."""
 
     def is_label(self, head: str) -> bool:
         return self.gate.heads is None or self.gate.heads[head].auc_drop is not None

@@ -32,7 +32,9 @@ class HeldBatches:
         return map(copied, self.batches)
 
 
-def held(name: str, batches: Iterable[Any], most_rows: int, rows_of: Callable[[Any], int], *, spread: bool = True) -> HeldBatches:
+def held(
+    name: str, batches: Iterable[Any], most_rows: int, rows_of: Callable[[Any], int], *, spread: bool = True
+) -> HeldBatches:
     """About `most_rows` rows or all of them, from one pass. Without `spread`, it stops once it has that many."""
     require(
         isinstance(batches, Iterable) and not isinstance(batches, str | Tensor | np.ndarray | MutableMapping),
@@ -48,7 +50,9 @@ def held(name: str, batches: Iterable[Any], most_rows: int, rows_of: Callable[[A
             kept.append(batch if isinstance(batches, Sequence) else copied(batch))
         if len(kept) > 2 * most:
             stride, kept = 2 * stride, kept[::2]
-    return HeldBatches([kept[place] for place in np.linspace(0, len(kept) - 1, min(most, len(kept))).round().astype(int)])
+    return HeldBatches(
+        [kept[place] for place in np.linspace(0, len(kept) - 1, min(most, len(kept))).round().astype(int)]
+    )
 
 
 def copied(batch: Any) -> Any:
@@ -89,13 +93,17 @@ def _mark(batch: Any) -> tuple[str, int] | None:
         return None if isinstance(batch, int | str | None) else ("object", id(batch))
     digest = xxhash.xxh3_64()
     for array in starts:
-        digest.update((array.detach().to("cpu", torch.float64).numpy() if isinstance(array, Tensor) else array).tobytes())
+        digest.update(
+            (array.detach().to("cpu", torch.float64).numpy() if isinstance(array, Tensor) else array).tobytes()
+        )
     return "content", digest.intdigest()
 
 
 def _arrays(batch: Any) -> list[Tensor | np.ndarray] | None:
     """None unless the batch is made of dense arrays alone."""
-    if isinstance(batch, np.ndarray) or (isinstance(batch, Tensor) and batch.layout == torch.strided and not batch.is_nested):
+    if isinstance(batch, np.ndarray) or (
+        isinstance(batch, Tensor) and batch.layout == torch.strided and not batch.is_nested
+    ):
         return [batch]
     if not isinstance(batch, list | tuple | dict):
         return None

@@ -2,8 +2,8 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,10 @@ from torch.nn.parallel import DistributedDataParallel, data_parallel
 from effselect.errors import InputError
 from effselect.models.layers import Dense
 
+M = TypeVar("M", bound=nn.Module)
 
-def copy_without_optimiser_state(model: nn.Module, replaced: dict[int, Any]) -> nn.Module:
+
+def copy_without_optimiser_state(model: M, replaced: dict[int, Any]) -> M:
     """A deep copy in which every reference to an object in `replaced`, by id, is to its replacement.
 
     Libraries hold their tables in caches, lists of regularised weights and optimisers, besides the modules.
@@ -36,9 +38,11 @@ def copy_without_optimiser_state(model: nn.Module, replaced: dict[int, Any]) -> 
     return copied
 
 
-def copy_for_scoring(model: nn.Module, shared: Iterable[Tensor]) -> nn.Module:
+def copy_for_scoring(
+    model: nn.Module, shared: Iterable[Tensor], replaced: Mapping[int, Any] | None = None
+) -> nn.Module:
     """A frozen copy in evaluation mode that runs on one device. It shares the memory of the weights in `shared`."""
-    replaced: dict[int, Any] = {id(weight): nn.Parameter(weight.data) for weight in shared}
+    replaced = {id(weight): nn.Parameter(weight.data) for weight in shared} | dict(replaced or {})
     for module in model.modules():
         if isinstance(module, DistributedDataParallel):
             replaced[id(module)] = _OneRank(copy_without_optimiser_state(module.module, replaced), module.device_ids)

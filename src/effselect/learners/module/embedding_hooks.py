@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from effselect.errors import look_up, require
+from effselect.learners.module.coded_tables import pooled
 from effselect.learners.module.copying import copy_for_scoring
 from effselect.learners.module.forward_results import ForwardResult
 from effselect.learners.module.shrunk import Table
@@ -41,8 +42,8 @@ class LookUp:
 class HookedModel:
     """Runs the user's `forward` on a copy of the model, and records each look-up in the `tables` that can be scored."""
 
-    def __init__(self, model: nn.Module, forward: Forward, output: str) -> None:
-        self._forward = forward
+    def __init__(self, model: nn.Module, forward: Forward, output: str, *, needs_labels: bool = True) -> None:
+        self._forward, self._needs_labels = forward, needs_labels
         self.gives_probabilities = look_up({"logit": False, "probability": True}, output, "output")
         require_unsharded(model)
         require_gradients(model)
@@ -70,11 +71,23 @@ class HookedModel:
 
         `vectors_of` stands in for the tables' own weights.
         """
+        return self.result_of(self.model, batch, vectors_of), [
+            call for call in self._calls if call.table in self.tables
+        ]
+
+    def result_of(self, model: nn.Module, batch: Any, vectors_of: VectorSource | None = None) -> ForwardResult:
+        """What `forward` returns for this or any other copy of the model."""
         self._calls, self._vectors_of = [], vectors_of
         # A compiled graph would hide the look-ups. There is none unless dynamo, a slow import, is loaded.
         with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
-            result = self._forward(self.model, batch)
-        return ForwardResult.of(result), [call for call in self._calls if call.table in self.tables]
+            result = ForwardResult.of(self._forward(model, batch))
+        if not self._needs_labels:
+            return result._replace(omits_labels=not result.has_labels)
+        require(
+            not result.omits_labels,
+            "Scores need labels: forward(model, batch) must return (prediction, label) or (prediction, label, weight).",
+        )
+        return result
 
     def find_other_uses(self, batch: Any) -> None:
         """Set aside weights that are also read without their module: a smaller one would not fit there."""
@@ -119,18 +132,8 @@ class HookedModel:
             offsets if offsets is None or table.include_last_offset else functional.pad(offsets, (0, 1), value=len(ids))
         )
         self._calls.append(LookUp(name, input, bounds if input.dim() == 1 else None, vectors))
-        places = torch.arange(len(ids), device=ids.device).view_as(input)
-        if table.padding_idx is not None:
-            places = places.masked_fill(input == table.padding_idx, len(ids))
-        return functional.embedding_bag(
-            places,
-            functional.pad(vectors.to(weight.dtype), (0, 0, 0, 1)),
-            None if offsets is None else offsets.long(),
-            mode=table.mode,
-            per_sample_weights=per_sample_weights,
-            include_last_offset=table.include_last_offset,
-            padding_idx=len(ids),
-        )
+        settings = table.mode, table.include_last_offset, table.padding_idx
+        return pooled(vectors.to(weight.dtype), input, offsets, per_sample_weights, *settings)
 
 
 class _Uses(TorchFunctionMode):

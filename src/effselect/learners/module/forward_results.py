@@ -171,7 +171,9 @@ def _head(name: str, predictions: np.ndarray, labels: np.ndarray, weights: np.nd
     return head
 
 
-def _unlabelled_head(name: str, predictions: np.ndarray, _: np.ndarray, weights: np.ndarray, *, is_number: bool) -> Head:
+def _unlabelled_head(
+    name: str, predictions: np.ndarray, _: np.ndarray, weights: np.ndarray, *, is_number: bool
+) -> Head:
     require(bool(weights.any()), f"The head {name!r} has the weight 0 in every row.")
     if not is_number:
         return Head(name)

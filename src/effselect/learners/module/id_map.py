@@ -1,10 +1,12 @@
-"""The map from a table's original ids to the rows of its smaller replacement."""
+"""The maps from a table's original ids to the rows of its smaller replacement."""
 
 # torch.jit does not declare the public names that it exports.
 # mypy: disable-error-code="attr-defined, no-untyped-call"
 
 import torch
 from torch import Tensor, nn
+
+from effselect.learners.module.coded import CodedRows
 
 BUFFERS = ("kept_ids", "field_starts", "column_fields")
 
@@ -35,6 +37,25 @@ class IdMap(nn.Module):
             places = _last_not_above(self.kept_ids, self.kept, wanted)
             rows = torch.where(self.kept_ids[places] == wanted, places, rows)
         return rows.masked_fill((ids < 0) | (ids >= self.num_embeddings), self.rows).type_as(ids)
+
+
+class SharedRowMap(nn.Module):
+    """The same for a compressed table, whose rows many ids share.
+
+    Padding has the first rows. So id 0, which models compare with to find padding, is row 0 once the map is gone.
+    """
+
+    def __init__(self, coded: CodedRows) -> None:
+        super().__init__()
+        self.coded, self.padding = coded, len(coded.decoder.padding)
+        self.num_embeddings, self.rows = coded.num_embeddings, coded.rows
+
+    def forward(self, ids: Tensor) -> Tensor:
+        rows = self.coded(ids)
+        return torch.where(rows < self.rows, (rows + self.padding) % self.rows, rows)
+
+
+AnyIdMap = IdMap | SharedRowMap
 
 
 def _fields_of(ids: Tensor, field_starts: Tensor, fields: int, column_fields: Tensor, columns: int) -> Tensor:

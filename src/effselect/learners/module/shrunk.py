@@ -7,18 +7,21 @@ Each holds an `id_map`, from ids to row numbers, and `rows`, a module from row n
 import copy
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
-from effselect.learners.module.id_map import IdMap
+from effselect.learners.module.id_map import AnyIdMap
 
 Table = nn.Embedding | nn.EmbeddingBag
 
 
-class ShrunkTable(nn.Module):
+class ReplacedTable(nn.Module):
     """It has the original table's hooks and attributes. `num_embeddings` and `padding_idx` are of the original ids."""
 
+
+class ShrunkTable(ReplacedTable):
     if TYPE_CHECKING:  # TorchScript refuses annotated submodules
-        id_map: IdMap
+        id_map: AnyIdMap
         rows: Any
 
     @property
@@ -63,11 +66,11 @@ class ShrunkCollection(nn.Module):
     """Where the library keeps its tables by name."""
 
 
-def plain_rows(table: Table, weight: nn.Parameter, id_map: IdMap) -> Table:
+def plain_rows(table: Table, weight: nn.Parameter, id_map: AnyIdMap) -> Table:
     """A table with the same settings around the smaller weight."""
     padding = table.padding_idx
     settings: dict[str, Any] = {
-        "padding_idx": None if padding is None else int(id_map(id_map.kept_ids.new_tensor([padding]))),
+        "padding_idx": None if padding is None else int(id_map(torch.tensor([padding], device=weight.device))),
         "scale_grad_by_freq": table.scale_grad_by_freq,
         "sparse": table.sparse,
         "_weight": weight,
@@ -82,11 +85,16 @@ def plain_rows(table: Table, weight: nn.Parameter, id_map: IdMap) -> Table:
     return rows.train(table.training)
 
 
-def shrunk_like(table: Table, rows: nn.Module, id_map: IdMap) -> ShrunkTable:
+def shrunk_like(table: Table, rows: nn.Module, id_map: AnyIdMap) -> ShrunkTable:
     """The module that takes the table's place."""
     shrunk: Any = copy.deepcopy(table, {id(table.weight): rows.weight})
     del shrunk.weight
     shrunk.__class__ = ShrunkEmbeddingBag if isinstance(table, nn.EmbeddingBag) else ShrunkEmbedding
-    shrunk.id_map, shrunk.rows = id_map, rows
+    shrunk.id_map, shrunk.rows = id_map.train(table.training), rows
     assert isinstance(shrunk, ShrunkTable)
     return shrunk
+
+
+def swap_forward_hooks(first: nn.Module, second: nn.Module) -> None:
+    for name in [name for name in vars(first) if name.startswith("_forward") and "hooks" in name]:
+        vars(first)[name], vars(second)[name] = vars(second)[name], vars(first)[name]

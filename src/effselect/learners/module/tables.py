@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from effselect.errors import require
-from effselect.learners.module.shrunk import ShrunkCollection, ShrunkTable, Table
+from effselect.learners.module.shrunk import ReplacedTable, ShrunkCollection, Table
 
 # By name, as importing these libraries is slow, and TorchRec may be absent.
 SHARDED_CLASSES = {"DTensor", "ShardedTensor", "FSDPModule", "FullyShardedDataParallel", "ShardedModule"}
 # The class names that a scripted or quantised table has.
 CONVERTED_TABLES = {
-    f"{form}Embedding{kind}" for form in ("", "Shrunk") for kind in ("", "Bag", "Collection", "BagCollection")
+    f"{form}Embedding{kind}" for form in ("", "Shrunk", "Coded") for kind in ("", "Bag", "Collection", "BagCollection")
 }
 
 
@@ -24,7 +24,7 @@ def all_tables(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
         is_converted = (is_scripted or _is_quantised(module)) and _class_name(module) in CONVERTED_TABLES
         if module not in parts and (is_converted or isinstance(module, Table | ShrunkCollection)):
             yield name, module
-            if is_converted or isinstance(module, ShrunkTable | ShrunkCollection):
+            if is_converted or isinstance(module, ReplacedTable | ShrunkCollection):
                 parts.update(module.modules())
 
 
@@ -75,7 +75,7 @@ def require_gradients(model: nn.Module) -> None:
 
 def _obstacle(module: nn.Module) -> str | None:
     """Why the module's vectors are not simply the rows of a weight that can be replaced."""
-    if isinstance(module, ShrunkTable | ShrunkCollection):
+    if isinstance(module, ReplacedTable | ShrunkCollection):
         return "it is already shrunk"
     if isinstance(module, torch.jit.ScriptModule):
         return "it is scripted or traced"

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torchrec import EmbeddingBagCollection, EmbeddingCollection, KeyedJaggedTensor  # type: ignore[import-not-found]
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt  # type: ignore[import-not-found]
 
-from effselect.learners.module.id_map import BUFFERS
-from effselect.learners.module.shrunk import ShrunkCollection, shrunk_like
+from effselect.learners.module.id_map import BUFFERS, SharedRowMap
+from effselect.learners.module.shrunk import ShrunkCollection, ShrunkTable, shrunk_like, swap_forward_hooks
 
 
 class ShrunkTorchRecCollection(ShrunkCollection):
@@ -28,9 +28,7 @@ class ShrunkTorchRecCollection(ShrunkCollection):
         super().__init__()
         self.collection, self.id_maps = collection, nn.ModuleDict(id_maps)
         self.tables_attribute, self.feature_names, self.training = tables_attribute, feature_names, collection.training
-        # The collection's hooks expect the original ids.
-        for name in [name for name in vars(self) if name.startswith("_forward") and "hooks" in name]:
-            vars(self)[name], vars(collection)[name] = vars(collection)[name], vars(self)[name]
+        swap_forward_hooks(self, collection)  # they expect the original ids
 
     def forward(self, features: KeyedJaggedTensor):
         features = maybe_td_to_kjt(features, None)
@@ -80,6 +78,8 @@ def replace_collections(model: nn.Module, replaced: dict[int, Any]) -> None:
             continue
         tables = getattr(collection, attribute)
         shrunk = {name: replaced[id(table)] for name, table in tables.items() if id(table) in replaced}
+        if not all(isinstance(table, ShrunkTable) for table in shrunk.values()):
+            continue  # codes have no rows for the quantiser
         id_maps = {name: table.id_map for name, table in shrunk.items()}
         features = {config.name: config.feature_names for config in read_configs(collection)}
         has_hooks = any(table._forward_hooks or table._forward_pre_hooks for table in shrunk.values())
@@ -98,7 +98,10 @@ def replace_collections(model: nn.Module, replaced: dict[int, Any]) -> None:
 
 
 def _has_one_map_per_feature(features: Mapping[str, list[str]], id_maps: Mapping[str, nn.Module]) -> bool:
-    pairs = {(feature, id_maps.get(table)) for table, names in features.items() for feature in names}
+    sources = {
+        name: id_map.coded.decoder if isinstance(id_map, SharedRowMap) else id_map for name, id_map in id_maps.items()
+    }
+    pairs = {(feature, sources.get(table)) for table, names in features.items() for feature in names}
     return len(pairs) == len(dict(pairs))
 
 

@@ -1,0 +1,1 @@
+"""The steps of `compress_model`. None needs Polars."""

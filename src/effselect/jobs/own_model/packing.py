@@ -1,0 +1,92 @@
+"""A plan as the modules that would ship, in the user's own model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from effselect.compression.packing import packed_groups
+from effselect.compression.plan import CodedVocabulary, Plan
+from effselect.dataset.metrics import Predictions
+from effselect.jobs.own_model.examples import Examples
+from effselect.learners.module.copying import copy_for_scoring
+from effselect.learners.module.id_decoder import IdDecoder
+from effselect.learners.module.learner import Batches, ModuleLearner
+from effselect.learners.module.module_ids import ModuleIds, TableGroup
+from effselect.learners.module.replacing import Replacement, SmallerTable, checked_copy, replaced_parts, with_tables
+from effselect.learners.module.stored_state import coded_vectors, shared_row_map, state_bytes
+from effselect.learners.module.tables import plain_tables
+from effselect.lookup.codebooks import RowCodebook
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def by_group(plan: Plan, ids: ModuleIds) -> list[list[CodedVocabulary]]:
+    """Each group's vocabularies: one per field."""
+    vocabularies = iter(plan.vocabularies)
+    return [[next(vocabularies) for _ in group.field_starts] for group in ids.groups]
+
+
+class PackedModel(Generic[M]):
+    """The gate judges these very tables, and `model` ships them."""
+
+    def __init__(self, original: M, full: ModuleLearner, examples: Examples, plan: Plan) -> None:
+        self.plan, self._original, self._task, self._examples = plan, original, full.task, examples
+        self._weights = {name: modules[0].weight for name, modules in plain_tables(original)[0].items()}
+        self.tables: dict[str, Replacement] = {}
+        groups = full.ids.groups
+        for group, vocabularies, stored in zip(
+            groups, by_group(plan, full.ids), packed_groups(plan, full.ids), strict=True
+        ):
+            self.tables |= zip(group.tables, self._replacements(group, vocabularies, stored), strict=True)
+        self._known: dict[int, tuple[Batches, Predictions]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(self.bytes_of, self.tables))
+
+    def bytes_of(self, name: str) -> int:
+        table = self.tables[name]
+        return (
+            table.weights.nbytes + state_bytes([table.id_map])
+            if isinstance(table, SmallerTable)
+            else state_bytes([table])
+        )
+
+    def predict(self, examples: Batches) -> Predictions:
+        if id(examples) not in self._known:
+            # The copy does not last, and shares the memory of the tables that stay whole.
+            state = self._original.state_dict(keep_vars=True)
+            tuned = {id(state[name]) for name in self.plan.tuned_weights}
+            shared = [weight for weight in self._weights.values() if id(weight) not in tuned]
+            copied = copy_for_scoring(self._original, shared, replaced_parts(self._original, self.tables))
+            model = self._tuned(checked_copy(copied, self.tables))
+            self._known[id(examples)] = examples, self._examples.predictions(model, examples, self._task)
+        return self._known[id(examples)][1]
+
+    def model(self) -> M:
+        return self._tuned(with_tables(self._original, self.tables))
+
+    def _tuned(self, model: Any) -> Any:
+        state = model.state_dict(keep_vars=True)
+        for name, values in self.plan.tuned_weights.items():
+            state[name].data.copy_(values)
+        return model
+
+    def _replacements(
+        self, group: TableGroup, vocabularies: Sequence[CodedVocabulary], stored: bytes
+    ) -> Iterator[Replacement]:
+        """The first table holds the codes of all."""
+        decoder, first_column = IdDecoder(stored), 0
+        rows = [each.codebook.rows for each in vocabularies if isinstance(each.codebook, RowCodebook)]
+        for number, name in enumerate(group.tables):
+            weight: Tensor = self._weights[name].detach()
+            padding, columns = weight[list(group.padding)], slice(first_column, first_column + weight.shape[1])
+            if rows:
+                shared = torch.from_numpy(np.vstack([part[:, columns] for part in rows])).to(weight)
+                yield SmallerTable(torch.cat([padding, shared]), shared_row_map(decoder, weight.device, not number))
+            else:
+                yield coded_vectors(decoder, first_column, padding, not number)
+            first_column = columns.stop

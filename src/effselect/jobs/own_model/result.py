@@ -1,0 +1,72 @@
+"""What `compress_model` returns, and the folder that it is saved as."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from effselect.errors import require
+from effselect.files import expanded, save_tensors
+from effselect.jobs.own_model.raw_keys import KeyFile
+from effselect.learners.module.stored_state import stored_state
+from effselect.options import Place
+from effselect.runs.json_form import to_json
+from effselect.runs.record import MODEL, REPORT, SCHEMA, JsonObject, checksum, format_of, seal
+from effselect.runs.record_types import CompressRecord
+from effselect.runs.workspace import claim
+
+logger = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class CompressedModel(Generic[M]):
+    def __init__(self, model: M, record: CompressRecord, key_files: Sequence[KeyFile]) -> None:
+        self.model = model
+        """It takes the same ids as the original, and its `state_dict` holds all that it needs."""
+        self.typed_record = replace(record, fingerprint=_digest(model.state_dict()))
+        self.record: JsonObject = {"format": format_of(record.kind), **to_json(self.typed_record)}
+        """As in `run.json`."""
+        self._key_files = key_files
+
+    def __repr__(self) -> str:
+        return f"<CompressedModel: {self.typed_record.summary}>"
+
+    def save(self, path: Place) -> None:
+        """Write the folder that `load_shrunk` takes, whole or not at all. It replaces nothing but an earlier one."""
+        from effselect.runs.report.compression import write_compression_report  # Plotly is slow to load
+
+        require(bool(str(path).strip()), "The path is empty. Name a folder.")
+        require(
+            not (expanded(path) / SCHEMA).exists(),
+            f"{path} holds a run of logs, and is never replaced. Name a new folder.",
+        )
+        tensors, record = stored_state(self.model), self.typed_record
+        if (digest := _digest(self.model.state_dict())) != record.fingerprint:
+            note = "The weights were changed before they were saved, so these figures are not theirs."
+            logger.warning(note)
+            record = replace(record, summary=f"{record.summary} {note}")
+        fingerprint = checksum(to_json(record) | {"weights": digest})
+        with (
+            claim(Path(path), record.kind, record.settings, [], overwrite=True) as workspace,
+            workspace.publishing(fingerprint) as draft,
+        ):
+            save_tensors(draft / MODEL, tensors)
+            for number, file in enumerate(self._key_files):
+                (draft / file.name(number)).write_text(json.dumps(vars(file)) + "\n", encoding="ascii")
+            write_compression_report(draft / REPORT, record)
+            seal(draft, to_json(record))
+
+
+def _digest(state: Mapping[str, object]) -> str:
+    digest = xxhash.xxh3_128()
+    for part in state.values():
+        if isinstance(part, Tensor) and not part.is_quantized and part.layout == torch.strided:
+            digest.update(part.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

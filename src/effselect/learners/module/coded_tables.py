@@ -1,0 +1,68 @@
+"""Modules that take the place of a table, and decode each id's vector from its code."""
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from effselect.learners.module.coded import CodedVectors
+from effselect.learners.module.shrunk import ReplacedTable, Table
+
+
+class CodedTable(ReplacedTable):
+    """Its `weight` has no rows. It is there for code that asks it for its device, type or width."""
+
+    if TYPE_CHECKING:  # TorchScript refuses annotated submodules
+        vectors: CodedVectors
+
+    def reset_parameters(self) -> None:
+        """Codes are not trained."""
+
+
+class CodedEmbedding(CodedTable, nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        return self.vectors(input)
+
+
+class CodedEmbeddingBag(CodedTable, nn.EmbeddingBag):
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        vectors = self.vectors(input.reshape(-1))
+        return pooled(
+            vectors, input, offsets, per_sample_weights, self.mode, self.include_last_offset, self.padding_idx
+        )
+
+
+def coded_like(table: Table, weight: nn.Parameter, vectors: CodedVectors) -> CodedTable:
+    coded: Any = copy.deepcopy(table, {id(table.weight): weight})
+    coded.__class__ = CodedEmbeddingBag if isinstance(table, nn.EmbeddingBag) else CodedEmbedding
+    coded.vectors = vectors.train(table.training)
+    assert isinstance(coded, CodedTable)
+    return coded
+
+
+def pooled(
+    vectors: Tensor,
+    ids: Tensor,
+    offsets: Tensor | None,
+    per_sample_weights: Tensor | None,
+    mode: str,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> Tensor:
+    """What an `nn.EmbeddingBag` with these settings gives, from `[ids, dim]` vectors that are looked up already."""
+    # Counted by a sum, as tracers would keep the length of an `arange`. Place 0 is for padding.
+    places = torch.ones_like(ids, dtype=torch.int64).reshape(-1).cumsum(0).reshape_as(ids)
+    if padding_idx is not None:
+        places = places.masked_fill(ids == padding_idx, 0)
+    return functional.embedding_bag(
+        places,
+        functional.pad(vectors, (0, 0, 1, 0)),
+        None if offsets is None else offsets.long(),
+        norm_type=2.0,  # torch.fx records the default, 2, which TorchScript then refuses
+        mode=mode,
+        per_sample_weights=per_sample_weights,
+        include_last_offset=include_last_offset,
+        padding_idx=None if padding_idx is None else 0,
+    )
