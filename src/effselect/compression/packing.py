@@ -57,11 +57,10 @@ def _code_map(vocabularies: Sequence[CodedVocabulary], keys: np.ndarray) -> byte
             words, lengths = layout.words(first_tier + coded.tiers[chosen], coded.numbers[chosen])
             found.append(_hashed_words(Hashes.of(distinct, salt), words, lengths, count))
         word_shards, *columns = (np.concatenate(column) for column in zip(*found, strict=True))
-        order = np.argsort(word_shards)
+        order = np.argsort(word_shards, kind="stable")
         bounds = word_shards[order].searchsorted(np.arange(first, end + 1))
         for stop, start in pairwise(bounds[::-1]):
-            members = np.sort(order[start:stop])
-            solved, seed = solved_shard(Words(*(column.take(members, 0) for column in columns)), following)
+            solved, seed = solved_shard(Words(*(column.take(order[start:stop], 0) for column in columns)), following)
             following = solved + following[:8]
             parts.append(solved)
             seeds.append(seed)

@@ -52,11 +52,17 @@ class CodeLayout:
         wanted = vocabularies << MAX_PREFIX_BITS | first_words >> (WORD_BITS - MAX_PREFIX_BITS)
         return self.span_tiers.take(self._all_ends.searchsorted(wanted, "right"))
 
-    def numbers(self, tiers: np.ndarray, words: np.ndarray, axes: int | None = None) -> np.ndarray:
+    def numbers(self, tiers: np.ndarray, words: np.ndarray) -> np.ndarray:
         """`[keys, axes]`, from words `[places, keys]`."""
-        places, shifts, masks = (part[:, :axes].take(tiers, 0) for part in (self.places, self.shifts, self.masks))
-        chosen = words.T if len(words) == 1 else words.take(places * len(tiers) + np.arange(len(tiers))[:, None])
-        return chosen >> shifts & masks
+        numbers = self.shifts.take(tiers, 0)
+        if len(words) == 1:
+            np.right_shift(words.T, numbers, out=numbers)
+        else:
+            cells = self.places.take(tiers, 0)
+            cells += np.arange(0, words.size, len(words))[:, None]
+            np.right_shift(words.T.take(cells), numbers, out=numbers)
+        numbers &= self.masks.take(tiers, 0)
+        return numbers
 
     def words(self, tiers: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of `tiers` and `numbers`: `[keys, places]` words, and how many bits of each count."""

@@ -20,11 +20,12 @@ from effselect.lookup.varints import ByteReader, varints
 
 FORMAT = 1
 _CHECKSUM_BYTES = 4
-_CHUNK = 8192
+_CHUNK = 2048
 """Keys decoded at once. Their temporaries then stay in the processor's cache."""
+_SORTED = 1 << 15
+"""Keys sorted by vocabulary at once, so that a chunk needs only a few codebooks."""
 _FEW = 256
 """Up to this many keys, the number of NumPy calls counts for more than the work that they do."""
-_FIRST_PLACE = np.zeros((1, 1), np.int64)
 
 
 class Lookup:
@@ -112,49 +113,62 @@ class Lookup:
         assert isinstance(arrays, RowArrays)
         return arrays
 
-    def _read(self, vocabularies: np.ndarray, keys: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The keys' tiers, numbered through all vocabularies, and their words."""
-        words = self._map.function.words(Hashes.of(keys, self._map.salts.take(vocabularies, 1)), places)
-        return self._map.layout.tiers(vocabularies, words[0]), words
+    def _codes(self, vocabularies: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The keys' tiers, numbered through all vocabularies, and their `[keys, axes]` numbers."""
+        function, layout = self._map.function, self._map.layout
+        hashes = Hashes.of(keys, self._map.salts.take(vocabularies, 1))
+        words = function.words(hashes, self._places if len(keys) <= _FEW else self._places[:1])
+        tiers = layout.tiers(vocabularies, words[0])
+        if len(words) < len(self._places):
+            counts = layout.word_counts[tiers]
+            longer, places = np.flatnonzero(counts > 1), self._places[1 : counts.max()]
+            words = np.pad(words, [(0, len(places)), (0, 0)])
+            words[1:, longer] = function.words(Hashes(*(part.take(longer, 1) for part in hashes)), places)
+        return tiers, layout.numbers(tiers, words)
 
     def _own_tiers(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        return self._read(vocabularies, keys, _FIRST_PLACE)[0] - self._map.layout.first_tiers[vocabularies]
+        return self._codes(vocabularies, keys)[0] - self._map.layout.first_tiers[vocabularies]
 
     def _rows(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        arrays, (tiers, words) = self._row_arrays(), self._read(vocabularies, keys, self._places)
-        rows = arrays.first_rows[tiers] + self._map.layout.numbers(tiers, words)[:, 0]
+        arrays, (tiers, numbers) = self._row_arrays(), self._codes(vocabularies, keys)
+        rows = arrays.first_rows[tiers] + numbers[:, 0]
         return rows * (rows < arrays.counts[vocabularies])
 
     def _row_vectors(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self._table[self.row_starts[vocabularies] + self._rows(vocabularies, keys)].astype(np.float32)
 
     def _axis_vectors(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        arrays, layout = self._map.arrays, self._map.layout
+        arrays = self._map.arrays
         assert isinstance(arrays, AxisArrays)
-        tiers, words = self._read(vocabularies, keys, self._places)
-        vectors = arrays.corners.take(tiers, 0)
-        lengths = layout.numbers(tiers, words).astype(np.float32) * arrays.steps.take(tiers, 0)
+        tiers, numbers = self._codes(vocabularies, keys)
+        vectors, lengths = arrays.corners.take(tiers, 0), numbers.astype(np.float32)
+        lengths *= arrays.steps.take(tiers, 0)
         if len(keys) <= _FEW:
             return vectors + (lengths[:, None] @ arrays.bases.take(vocabularies, 0))[:, 0]
-        order = np.argsort(vocabularies, kind="stable")
-        for vocabulary, (start, end) in enumerate(pairwise([0, *np.bincount(vocabularies).cumsum()])):
-            vectors[order[start:end]] += lengths[order[start:end]] @ arrays.bases[vocabulary]
+        # Products of `_FEW` rows are too small for BLAS to start threads, which would cost more than they save.
+        cuts = np.union1d(np.flatnonzero(np.diff(vocabularies)) + 1, np.arange(0, len(keys), _FEW))
+        for start, end in pairwise([*cuts.tolist(), len(keys)]):
+            vectors[start:end] += lengths[start:end] @ arrays.bases[vocabularies[start]]
         return vectors
 
 
 def _in_chunks(
     decode: Callable[[np.ndarray, np.ndarray], np.ndarray], vocabularies: ArrayLike, keys: ArrayLike
 ) -> np.ndarray:
+    """`decode` gets flat arrays. More than `_FEW` keys come in the order of their vocabularies."""
     vocabularies, keys = np.asarray(vocabularies, np.int64), np.asarray(keys, np.uint64)
     if vocabularies.shape != keys.shape:
         vocabularies, keys = np.broadcast_arrays(vocabularies, keys)
-    found = decode(vocabularies.flat[:_CHUNK], keys.flat[:_CHUNK])
-    if keys.size > _CHUNK:
-        first, found = found, np.empty((keys.size, *found.shape[1:]), found.dtype)
-        found[:_CHUNK] = first
-        for start in range(_CHUNK, keys.size, _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            found[chunk] = decode(vocabularies.flat[chunk], keys.flat[chunk])
+    if keys.size <= _FEW:
+        found = decode(vocabularies.ravel(), keys.ravel())
+    else:
+        empty = decode(vocabularies.flat[:0], keys.flat[:0])
+        found = np.empty((keys.size, *empty.shape[1:]), empty.dtype)
+        for start in range(0, keys.size, _SORTED):
+            some_vocabularies, some_keys = (array.flat[start : start + _SORTED] for array in (vocabularies, keys))
+            order = np.argsort(some_vocabularies.astype(np.uint16), kind="stable")  # a radix sort
+            for chunk in np.array_split(order, -(-len(order) // _CHUNK)):
+                found[start + chunk] = decode(some_vocabularies[chunk], some_keys[chunk])
     return found.reshape(keys.shape + found.shape[1:])
 
 
