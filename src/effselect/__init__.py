@@ -9,6 +9,7 @@ from effselect.errors import DivergedError, EffselectError, GateError, InputErro
 if TYPE_CHECKING:
     from effselect.experiments.compare import compare
     from effselect.experiments.study import study
+    from effselect.jobs.compress import compress
     from effselect.jobs.compress_model import compress_model
     from effselect.jobs.export import export
     from effselect.jobs.inspect import Inspection, inspect
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from effselect.jobs.select import select
     from effselect.jobs.shrink import id_maps, load_shrunk, save_shrunk, shrink, table_bytes, without_id_maps
     from effselect.runs.diff import diff
-    from effselect.runs.run import Comparison, Run, load
+    from effselect.runs.loading import load
+    from effselect.runs.run import Comparison, Run
 
 __all__ = [
     "Comparison",
@@ -31,6 +33,7 @@ __all__ = [
     "ModelScores",
     "Run",
     "compare",
+    "compress",
     "compress_model",
     "diff",
     "export",
@@ -64,8 +67,9 @@ _HOMES = {
     "export": "jobs.export",
     "Comparison": "runs.run",
     "Run": "runs.run",
-    "load": "runs.run",
+    "load": "runs.loading",
     "compare": "experiments.compare",
+    "compress": "jobs.compress",
     "Inspection": "jobs.inspect",
     "inspect": "jobs.inspect",
     "interactions": "jobs.interactions",

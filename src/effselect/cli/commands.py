@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-DISTRIBUTED_COMMANDS = ("select", "interactions")
+DISTRIBUTED_COMMANDS = ("select", "compress", "interactions")
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,7 +38,7 @@ def _common(
     command = context.invoked_subcommand
     require(
         command in DISTRIBUTED_COMMANDS or not ranks.is_launched(),
-        f"{command} runs in one process. Start it without torchrun, which is for {' and '.join(DISTRIBUTED_COMMANDS)}. "
+        f"{command} runs in one process. Start it without torchrun, which is for select, compress and interactions. "
         "To call it from within a rank of your own job, set WORLD_SIZE=1 for it.",
     )
 
@@ -79,6 +79,18 @@ def select(options: Given) -> None:
     with ranks.joined():
         with display.live():
             run = effselect.select(**options)
+        display.print_run(run)
+
+
+@app.command(cls=Command)
+@with_flags("out")
+def compress(options: Given) -> None:
+    """Train a model, or take that of --base, and give each value only the bits that it earns."""
+    from effselect.cli import display
+
+    with ranks.joined():
+        with display.live():
+            run = effselect.compress(**options)
         display.print_run(run)
 
 

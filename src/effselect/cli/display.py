@@ -91,8 +91,10 @@ def print_run(run: "Run") -> None:
     table = _table("", "Full", "Selected")
     table.add_row("Values", f"{record.values.candidates:,}", f"{record.values.kept:,}")
     for name, before in vars(record.bytes["full"]).items():
+        after = getattr(record.bytes["selected"], name)
         if before is not None:
-            table.add_row(name.capitalize(), size_text(before), size_text(getattr(record.bytes["selected"], name)))
+            title = "Table, or lookup" if name == "table" and record.kind == "compress" else name.capitalize()
+            table.add_row(title, size_text(before), size_text(after or 0))
     table.add_row("Total", *(size_text(record.bytes[model].total) for model in ("full", "selected")))
     for head in record.head_names:
         for name, title in SHOWN_MEASURES.items():

@@ -15,7 +15,7 @@ from effselect.jobs.options import ARGUMENTS
 from effselect.options import PLACE, SOURCES, Given, Option, checked, options_of
 from effselect.reading.options import Data, as_sources
 
-_TRAINING_COMMANDS = ("interactions", "study", "compare", "select")
+_TRAINING_COMMANDS = ("interactions", "study", "compare", "compress", "select")
 
 
 def with_config(command: str, arguments: Mapping[str, Any]) -> Given:

@@ -21,6 +21,8 @@ from effselect.reading.counting.writing import SPLIT_OF_ROWS
 from effselect.reading.options import Data, DataOptions
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
+from effselect.runs.compressed_run import CompressedRun
+from effselect.runs.exports.codes import write_dense_onnx, write_lookup
 from effselect.runs.exports.fuxictr import require_every_target, write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
 from effselect.runs.exports.onnx_model import write_onnx
@@ -30,6 +32,7 @@ from effselect.runs.figures import (
     Quality,
 )
 from effselect.runs.inputs import named_sources
+from effselect.runs.loading import opened
 from effselect.runs.record import MODEL
 from effselect.runs.record_types import (
     ExportRecord,
@@ -72,7 +75,8 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
             require(to == "fuxictr" or name not in options, f"--{name} applies only to --to fuxictr. Leave it out.")
         require_polars("export")
         self.to, self.int8, self.recorded = to, int8, {"to": to, "int8": int8}
-        self.source = Run(options["run"], device="cpu")
+        self.source = opened(options["run"], device="cpu")
+        self.coded = _coded(self.source, to, int8)
         self.data = _sources(self.source, options) if needs_rows else None
         self.is_data_given = not options.keys().isdisjoint(("data", "valid", "test"))
 
@@ -113,6 +117,10 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         )
 
     def write(self, outcome: tuple[Int8Table, Int8Figures] | None, folder: Path) -> ExportRecord:
+        if coded := self.coded:
+            lookup, onnx = write_lookup(coded, folder), write_dense_onnx(coded, folder) if self.to == "onnx" else None
+            numbers = {name: {"number": number} for number, name in enumerate(coded.layout.vocabularies)}
+            return summarised(ExportRecord(**vars(self.base_record()), vocabularies=numbers, lookup=lookup, onnx=onnx))
         run, (table, int8) = self.source, outcome or (None, None)
         record = ExportRecord(
             **vars(self.base_record()),
@@ -124,6 +132,20 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         if self.to == "vocabulary" and run.has(MODEL):
             save_tensors(folder / TABLE, table._asdict() if table else {"table": run.predictor.model.table})
         return summarised(record)
+
+
+def _coded(run: Run, to: str, int8: bool) -> CompressedRun | None:
+    """The run, if it has codes in place of a table. Refuses what a compressed model cannot be exported as."""
+    if not isinstance(run, CompressedRun):
+        return None
+    require(
+        to != "fuxictr",
+        f"{run.path} was written by compress. FuxiCTR trains a new model, and its codes and shared rows were learned "
+        "from the training labels, which would leak into that model. Export a run of select.",
+    )
+    if int8:
+        run.require_rows("--int8")
+    return run if run.lookup.form == "codes" else None
 
 
 def _sources(run: Run, options: dict[str, Any]) -> tuple[Data, DataOptions]:
@@ -141,8 +163,7 @@ def _sources(run: Run, options: dict[str, Any]) -> tuple[Data, DataOptions]:
 def _rows(run: Run, sources: Data, options: DataOptions, are_given: bool, *, whole: bool) -> tuple[list[Split], str]:
     """The rows under the run's vocabulary, split as the run's own were; or, given and `whole`, as one split."""
     inputs = [item for items in inputs_by_split(sources, options).values() for item in items]
-    shards = run.encoder.encode(inputs, labelled=True)
-    rows = Split(run.layout, tuple(shards), task=run.schema.task)
+    rows = run.labelled_rows(inputs)
     if whole and are_given:
         _require_measurable(rows)
         return [rows], _digest(rows)

@@ -1,20 +1,18 @@
 """`interactions`: from a click log to a small model of the field combinations that matter."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from effselect import ranks
-from effselect.dataset import Dataset, Layout, RowMap
+from effselect.dataset import Layout, RowMap
 from effselect.errors import look_up, require
 from effselect.jobs import run_metrics
-from effselect.jobs.config import absolute_sources
 from effselect.jobs.options import InteractionsArguments
+from effselect.jobs.same_split import inherited_options, may_overlap
 from effselect.jobs.signatures import takes
 from effselect.jobs.table_job import RunContents, TableJob
 from effselect.learners.built_in import BuiltInLearner
@@ -25,11 +23,10 @@ from effselect.profit.options import InteractionOptions
 from effselect.profit.priority import correlation, relative_ranks
 from effselect.profit.ranking import Ranked
 from effselect.profit.search import search
-from effselect.reading.read import read, rows_digest
+from effselect.reading.read import read
 from effselect.reading.sources import inputs_by_split
 from effselect.refresh.ledger import per_id
-from effselect.runs.inheriting import ROLES, require_unchanged
-from effselect.runs.inputs import named_sources
+from effselect.runs.inheriting import ROLES, earlier_run, require_unchanged
 from effselect.runs.record import INTERACTIONS, SCORES, VOCABULARY
 from effselect.runs.record_types import (
     InteractionsRecord,
@@ -39,8 +36,6 @@ from effselect.runs.run import Run
 from effselect.runs.values import candidate_values, scores_table, vocabulary_table
 
 logger = logging.getLogger(__name__)
-
-INHERITED = (*ROLES, "split", "min_count", "encoding", "separator", "quoting", "decimal", "time_format", "seed")
 
 
 @takes(InteractionsArguments)
@@ -57,11 +52,12 @@ class _InteractionsJob(TableJob):
     kind = "interactions"
 
     def __init__(self, options: Given) -> None:
-        self.source = source = Run(options["vocabulary"], device="cpu") if "vocabulary" in options else None
+        self.source = source = (
+            earlier_run(options["vocabulary"], "--vocabulary", "cpu") if "vocabulary" in options else None
+        )
         """The run whose vocabulary is used."""
-        ranks.require_same({"its copy of the --vocabulary run": source and source.checksum})
         if source:
-            options = _inherited(source, options) | options
+            options = inherited_options(source, options) | options
         self.options = picked(InteractionOptions, options)
         self.baselines = _baselines(options.get("baselines", InteractionsArguments.baselines))
         super().__init__(
@@ -85,7 +81,7 @@ class _InteractionsJob(TableJob):
         self.require_one_label("Give one --label, and no --vocabulary run that has others.")
         _require_enough_fields(len(self.dataset.layout.fields), self.options)
         has_test_files = "test" in inputs_by_split(self.settings.sources, self.reading)
-        self.may_overlap = self.source is not None and not has_test_files and _may_overlap(self.dataset, self.source)
+        self.may_overlap = self.source is not None and not has_test_files and may_overlap(self.dataset, self.source)
 
     def compute(self) -> RunContents:
         dataset, trainer, options, stage = self.dataset, self.trainer, self.options, self.workspace.stage
@@ -138,27 +134,6 @@ class _InteractionsJob(TableJob):
             row_map = RowMap.keeping(layout, is_kept, source.layout.hashed)
             scores = per_id(source.scores, values, layout, "score")["score"]
         return row_map, scores_table(dataset, np.asarray(scores), row_map)
-
-
-def _inherited(source: Run, given: Mapping[str, Any]) -> dict[str, Any]:
-    """On the run's own DATA, also its validation and test files: rows cut from DATA have chosen its vocabulary."""
-    options = {name: value for name in INHERITED if (value := source.typed_record.settings.get(name)) is not None}
-    stored = named_sources(source.snapshot)
-    return options | stored if "data" in stored and stored["data"] == absolute_sources(given.get("data")) else options
-
-
-def _may_overlap(dataset: Dataset, source: Run) -> bool:
-    """Whether test rows cut from DATA may have chosen the vocabulary. Where they surely have, they are refused."""
-    days, rows = source.typed_record.days, rows_digest(dataset)
-    is_same_data = rows_digest(dataset, of_data=True) == source.typed_record.data_digest
-    if is_same_data and rows == days[-1]:
-        return False
-    require(
-        not is_same_data and rows not in days,
-        f"The vocabulary of {source.path} was chosen on these rows under another split, so no test rows can be cut "
-        "from them. Give the --valid and --test that it was made with, or other rows as --test.",
-    )
-    return True
 
 
 def _require_enough_fields(fields: int, options: InteractionOptions) -> None:

@@ -7,6 +7,7 @@ The command gets the options that were given, and `picked` makes each stage's gr
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from effselect.compression.options import CompressionOptions
 from effselect.models.shape import ModelShape, SizeOptions
 from effselect.options import Amount, Place, option
 from effselect.profit.options import InteractionOptions
@@ -29,7 +30,7 @@ class _OnData(_Config):
 
 @dataclass(frozen=True)
 class _Run:
-    run: Place | None = option(None, "RUN", "A folder that select or interactions wrote.")
+    run: Place | None = option(None, "RUN", "A folder that select, compress or interactions wrote.")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,15 @@ class _Training(_OnData, DataOptions, SizeOptions, TrainingOptions, HardwareOpti
 @dataclass(frozen=True, kw_only=True)
 class SelectArguments(OutOptions, SelectionOptions, RefreshOptions, ModelShape, _Training, ScoringOptions):
     pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressArguments(OutOptions, CompressionOptions, ModelShape, _Training):
+    HEADING = "Compression"
+
+    base: Place | None = option(
+        None, "RUN", "Compress this run's model, under its roles and split. DATA is then by default that run's."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +146,7 @@ class ExportArguments(_OnRunAndData, OutOptions):
 
 ARGUMENTS: dict[str, type] = {
     "select": SelectArguments,
+    "compress": CompressArguments,
     "interactions": InteractionsArguments,
     "compare": CompareArguments,
     "study": StudyArguments,

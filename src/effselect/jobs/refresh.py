@@ -27,7 +27,7 @@ from effselect.refresh.shifts import unlearnable_shifts, unusable_target_shifts
 from effselect.refresh.today import Today
 from effselect.refresh.warm_start import bring_up_to_date, carried_model
 from effselect.runs.gate_figures import JUDGED_ON, GateFigures, verdict_figures
-from effselect.runs.inheriting import require_unchanged
+from effselect.runs.inheriting import earlier_run, require_unchanged
 from effselect.runs.json_form import to_json
 from effselect.runs.record import EVIDENCE, SCORES, VOCABULARY, JsonObject
 from effselect.runs.record_types import (
@@ -201,8 +201,7 @@ def _listed(sentences: list[str]) -> str:
 
 
 def _refreshable(given: Given) -> Run:
-    previous = Run(given["previous"], device=given.get("device", "auto"))
-    ranks.require_same({"its copy of the --previous run": previous.checksum})
+    previous = earlier_run(given["previous"], "--previous", given.get("device", "auto"))
     require(
         isinstance(previous.typed_record, SelectRecord),
         f"--previous {previous.path} was written by interactions, whose runs cannot be refreshed. Search again.",

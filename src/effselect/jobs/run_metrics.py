@@ -21,6 +21,7 @@ from effselect.runs.figures import (
     ServingFigures,
     TrainingFigures,
 )
+from effselect.selection.gate import Predictor
 
 
 class HeldOut(NamedTuple):
@@ -28,7 +29,7 @@ class HeldOut(NamedTuple):
     test: Predictions
 
 
-def held_out(learner: BuiltInLearner, dataset: Dataset) -> HeldOut:
+def held_out(learner: Predictor, dataset: Dataset) -> HeldOut:
     return HeldOut(learner.predict(dataset.valid), learner.predict(dataset.test))
 
 
@@ -37,7 +38,7 @@ class Evaluation:
     """The fields of a `TableRecord` that say how its model trained and how it does."""
 
     metrics: dict[str, ModelQuality]
-    training: TrainingFigures
+    training: TrainingFigures | None
     test_auc_drop: Estimate | None
     test_drops: dict[str, Estimate] | None
 
@@ -47,9 +48,8 @@ def evaluated(selected: BuiltInLearner, full: BuiltInLearner | None, dataset: Da
     return evaluation_of(selected, dataset, {name: held_out(learner, dataset) for name, learner in models.items()})
 
 
-def evaluation_of(selected: BuiltInLearner, dataset: Dataset, outcomes: dict[str, HeldOut]) -> Evaluation:
+def evaluation_of(trained: BuiltInLearner | None, dataset: Dataset, outcomes: dict[str, HeldOut]) -> Evaluation:
     """`outcomes` are by model: those of `selected`, then those of any model that it is measured against."""
-    device, history = selected.trainer.device, selected.history
     tests = [test.heads for _, test in outcomes.values()]
     drops = list(map(quality_drop, tests[1], tests[0])) if len(tests) > 1 else None
     return Evaluation(
@@ -57,11 +57,16 @@ def evaluation_of(selected: BuiltInLearner, dataset: Dataset, outcomes: dict[str
             name: ModelQuality(quality(valid, dataset.valid.groups), quality(test, dataset.test.groups))
             for name, (valid, test) in outcomes.items()
         },
-        TrainingFigures(
-            str(device.place), device.precision, history.rows_per_second, history.best.epoch, history.checks
-        ),
+        _training_figures(trained) if trained else None,
         of_lone_label(dataset.task, drops),
         by_head(dataset.task, drops),
+    )
+
+
+def _training_figures(trained: BuiltInLearner) -> TrainingFigures:
+    device, history = trained.trainer.device, trained.history
+    return TrainingFigures(
+        str(device.place), device.precision, history.rows_per_second, history.best.epoch, history.checks
     )
 
 
@@ -107,9 +112,9 @@ def table_bytes(
 
 def field_usage(dataset: Dataset, row_map: RowMap, scores: pl.DataFrame, columns: int) -> list[FieldUsage]:
     has_row, layout = row_map.kept, row_map.layout
-    coverage = Coverage(dataset.layout, has_row)
+    coverage = Coverage(dataset.layout)
     for batch in dataset.valid.batches(16_384):
-        coverage.add(batch)
+        coverage.add(batch, has_row)
     kept_traffic, traffic = (
         np.add.reduceat(counts, dataset.layout.starts) for counts in (dataset.counts * has_row, dataset.counts)
     )

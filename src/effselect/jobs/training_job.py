@@ -50,9 +50,12 @@ class TrainingJob(Job[Outcome]):
         return self.dataset.fingerprint
 
     def check(self) -> None:
+        self.require_candidates(self.dataset.candidates)
+
+    def require_candidates(self, count: int) -> None:
         require(
-            self.dataset.candidates > 0,
-            "No value occurs --min-count times in the training rows, so there is nothing to select. "
+            count > 0,
+            "No value occurs --min-count times in the training rows, so none can have a row. "
             "Give more rows, or lower --min-count.",
         )
 

@@ -1,6 +1,7 @@
 """Raw rows to ids under a vocabulary that is already fixed."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,32 +24,23 @@ from effselect.reading.roles.declared import list_separators
 from effselect.reading.schema import FieldRule, Schema
 from effselect.reading.sources import all_chunks, expand, files_behind, open_source
 
+FieldValues = tuple[Texts, np.ndarray | None]
+"""What a `Transform` gives."""
 
-class Encoder:
-    """Gives a known value the id `layout.starts[vocabulary] + row`, and any other `~hash`.
 
-    `vocabulary` has the columns `field`, `value` and `row`. One encoder may serve several threads.
-    """
+class BaseEncoder(ABC):
+    """Reads raw rows by a schema. A subclass says which id each value gets. One encoder may serve several threads."""
 
-    def __init__(self, schema: Schema, layout: Layout, vocabulary: pl.DataFrame) -> None:
-        require(
-            replace(schema.layout(layout.values), hashed=layout.hashed) == layout,
-            "The schema and the model name different fields, so they come from different runs.",
-        )
-        self.layout = layout
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        """The one to read further rows with."""
         self._preset = look_up(PRESETS, schema.preset, "preset") if schema.preset else None
         self._columns = schema.columns()
-        parts = vocabulary.with_columns(pl.col("field", "value").cast(pl.String)).partition_by("field", as_dict=True)
-        tables = [
-            _lookup(parts.pop((name,), vocabulary.clear()), name, start, size)
-            for name, start, size in zip(layout.vocabularies, layout.starts, layout.values, strict=True)
-        ]
-        require(not parts, f"The vocabulary has fields that the model lacks: {[name for (name,) in parts]}.")
-        self._tables = [tables[field.vocabulary] for field in layout.fields]
-        rules = (_with_booleans(rule, table) for rule, (table, _) in zip(schema.fields, self._tables, strict=True))
-        self.schema = replace(schema, fields=tuple(rules))
-        """The one to read further rows with: it also says how the vocabulary spells booleans."""
-        self._transforms = [Transform(rule) for rule in self.schema.fields]
+        self._transforms = [Transform(rule) for rule in schema.fields]
+
+    @abstractmethod
+    def _identified(self, fields: Iterable[FieldValues], rows: int) -> Shard:
+        """One chunk's ids, without its targets."""
 
     def encode(
         self,
@@ -122,19 +114,46 @@ class Encoder:
         )
 
     def _shard(self, chunk: Chunk, transforms: Sequence[Transform], targets: TargetReader | None) -> Shard:
-        singles, lists = [], []
-        for transform, (table, known) in zip(transforms, self._tables, strict=True):
-            values, lengths = transform(chunk)
-            if lengths is None:
-                singles.append(table.find(values, known))
-            else:
-                lists.append(IdLists(np.concatenate([[0], lengths.cumsum()]), table.find(values, known)))
-        ids = np.array(singles, np.int32).reshape(len(singles), chunk.rows).T.copy()
+        shard = self._identified((transform(chunk) for transform in transforms), chunk.rows)
         if targets is None:
-            return Shard(ids, tuple(lists))
+            return shard
         labels, weight, group = self.schema.stored_targets(targets.labels(chunk)), self.schema.weight, self.schema.group
         weights = targets.weights(chunk, weight) if weight else None
-        return Shard(ids, tuple(lists), labels, weights, targets.groups(chunk, group) if group else None)
+        return replace(shard, labels=labels, weights=weights, groups=targets.groups(chunk, group) if group else None)
+
+
+class Encoder(BaseEncoder):
+    """Gives a known value the id `layout.starts[vocabulary] + row`, and any other `~hash`.
+
+    `vocabulary` has the columns `field`, `value` and `row`. Its `schema` also says how that spells booleans.
+    """
+
+    def __init__(self, schema: Schema, layout: Layout, vocabulary: pl.DataFrame) -> None:
+        require(
+            replace(schema.layout(layout.values), hashed=layout.hashed) == layout,
+            "The schema and the model name different fields, so they come from different runs.",
+        )
+        self.layout = layout
+        parts = vocabulary.with_columns(pl.col("field", "value").cast(pl.String)).partition_by("field", as_dict=True)
+        tables = [
+            _lookup(parts.pop((name,), vocabulary.clear()), name, start, size)
+            for name, start, size in zip(layout.vocabularies, layout.starts, layout.values, strict=True)
+        ]
+        require(not parts, f"The vocabulary has fields that the model lacks: {[name for (name,) in parts]}.")
+        self._tables = [tables[field.vocabulary] for field in layout.fields]
+        rules = (_with_booleans(rule, table) for rule, (table, _) in zip(schema.fields, self._tables, strict=True))
+        super().__init__(replace(schema, fields=tuple(rules)))
+
+    def _identified(self, fields: Iterable[FieldValues], rows: int) -> Shard:
+        pairs = zip(fields, self._tables, strict=True)
+        return shard_of([(table.find(values, known), lengths) for (values, lengths), (table, known) in pairs], rows)
+
+
+def shard_of(fields: Sequence[tuple[np.ndarray, np.ndarray | None]], rows: int) -> Shard:
+    """From each field's ids and, if it is multi-valued, how many each row has."""
+    singles = [ids for ids, lengths in fields if lengths is None]
+    lists = (IdLists(np.concatenate([[0], lengths.cumsum()]), ids) for ids, lengths in fields if lengths is not None)
+    return Shard(np.array(singles, np.int32).reshape(len(singles), rows).T.copy(), tuple(lists))
 
 
 def _with_booleans(rule: FieldRule, vocabulary: ValueTable) -> FieldRule:

@@ -33,7 +33,8 @@ class Delivery:
     """Each row's position among those splits, laid end to end."""
     keys: np.ndarray
     times: np.ndarray | None
-    given_valid_keys: np.ndarray | None
+    given_keys: dict[str, np.ndarray]
+    """Those of the other splits' rows, by name."""
 
     @classmethod
     def of(cls, dataset: Dataset, given: Collection[str]) -> Self:
@@ -55,7 +56,7 @@ class Delivery:
             places,
             np.concatenate([keys[name] for name in names])[places],
             times if isinstance(times, np.ndarray) and np.isfinite(times).all() else None,
-            None if "valid" in names else keys["valid"],
+            {name: keys[name] for name in SPLITS if name not in names},
         )
 
     def without(self, learned: LearnedRows, earliest_time: float, seed: int) -> tuple[Self, dict[str, int]]:
@@ -88,12 +89,17 @@ class Delivery:
 
     def _unlearned_valid(self, learned: LearnedRows) -> Split:
         valid = self.dataset.valid
-        if self.given_valid_keys is None or not (is_learned := learned.recognised(self.given_valid_keys, None)).any():
+        if "valid" in self.names or not (is_learned := learned.recognised(self.given_keys["valid"], None)).any():
             return valid
         account = f"{is_learned.sum():,} of the {len(valid):,} --valid rows were learned already, so they cannot judge."
         require(_are_varied(_classes(valid)[:, ~is_learned]), f"{account} Give other rows, or --valid none.")
         logger.warning("%s They are left out.", account)
         return valid.subset(np.flatnonzero(~is_learned))
+
+
+def has_both_classes(split: Split) -> bool:
+    """For every head. A number's classes are its higher and its lower values."""
+    return _are_varied(_classes(split))
 
 
 def _classes(split: Split) -> np.ndarray:

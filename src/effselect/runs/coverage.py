@@ -16,14 +16,15 @@ MIN_STANDARD_ERRORS = 5
 
 
 class Coverage:
-    """Counts, per field, the ids seen and those among them that are `known`."""
+    """Counts, per field, the ids seen and those among them that are known."""
 
-    def __init__(self, layout: Layout, known: np.ndarray) -> None:
-        self._fields, self._known = layout.fields, known
+    def __init__(self, layout: Layout) -> None:
+        self._fields = layout.fields
         self._seen, self._hits = np.zeros((2, len(layout.fields)))
 
-    def add(self, batch: Batch) -> None:
-        hits = self._known.take(batch.ids)
+    def add(self, batch: Batch, known: np.ndarray) -> None:
+        """`known` is per id."""
+        hits = known.take(batch.ids)
         if batch.cells is None:
             self._seen += len(batch)
             self._hits += np.einsum("rf->f", hits.reshape(len(batch), -1), dtype=np.int32)

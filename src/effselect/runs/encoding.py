@@ -11,16 +11,17 @@ from effselect import progress
 from effselect.dataset import Batch, Layout, Shard
 from effselect.errors import look_up, require
 from effselect.forks import call_with_polars
-from effselect.reading.encoder import Encoder
+from effselect.reading.encoder import BaseEncoder, Encoder
 from effselect.reading.formats.suffixes import format_of
+from effselect.reading.key_encoder import KeyEncoder
 from effselect.reading.options import Data, as_sources
 from effselect.reading.schema import Schema
-from effselect.runs.record import VOCABULARY, checksum
+from effselect.runs.record import LOOKUP, VOCABULARY, checksum
 from effselect.runs.snapshot import Snapshot
 
 # A server holds a few runs at once, and loads a new one each day.
 KEPT_ENCODERS = 8
-_encoders: dict[str, Encoder] = {}
+_encoders: dict[str, BaseEncoder] = {}
 """In the subprocess, by the run's checksum."""
 
 
@@ -36,7 +37,7 @@ class FileOptions(TypedDict, total=False):
 
 
 def encoded_shards(
-    encoder: Encoder, data: Data, options: FileOptions, advance: progress.Advance | None = None
+    encoder: BaseEncoder, data: Data, options: FileOptions, advance: progress.Advance | None = None
 ) -> Iterable[Shard]:
     """Refuses an option that could change nothing for this run and this data."""
     for name, value in options.items():
@@ -67,7 +68,7 @@ def shards_from_subprocess(run: Snapshot, layout: Layout, data: Data, options: F
     """The vocabulary is sent only if the subprocess does not have it yet."""
     key, parts = checksum(run.record), None
     while (shards := call_with_polars(_shards, key, parts, data, options)) is None:
-        parts = run.schema, layout, run.read(VOCABULARY)
+        parts = run.schema, layout, None if LOOKUP in run.files else run.read(VOCABULARY)
     return shards
 
 
@@ -96,11 +97,11 @@ def _has_dates(schema: Schema) -> bool:
 
 
 def _shards(
-    key: str, parts: tuple[Schema, Layout, bytes] | None, data: Data, options: FileOptions
+    key: str, parts: tuple[Schema, Layout, bytes | None] | None, data: Data, options: FileOptions
 ) -> list[Shard] | None:
     if parts:
         if len(_encoders) >= KEPT_ENCODERS:
             del _encoders[next(iter(_encoders))]
         schema, layout, vocabulary = parts
-        _encoders[key] = Encoder(schema, layout, pl.read_parquet(vocabulary))
+        _encoders[key] = Encoder(schema, layout, pl.read_parquet(vocabulary)) if vocabulary else KeyEncoder(schema)
     return list(encoded_shards(_encoders[key], data, options)) if key in _encoders else None

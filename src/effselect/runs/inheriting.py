@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from effselect import ranks
 from effselect.errors import require
-from effselect.options import flag
+from effselect.options import Place, flag
+from effselect.runs.loading import opened
 from effselect.runs.record import JsonObject
 from effselect.runs.run import Run
 
@@ -23,6 +25,20 @@ ROLES = (
     "weight",
     "group",
 )
+
+
+def earlier_run(path: Place, option: str, device: str) -> Run:
+    """The run that `option` names, for a job that trains or judges on its rows."""
+    run = opened(path, device=device)
+    ranks.require_same({f"its copy of the {option} run": run.checksum})
+    reason = "Its codes were learned from its training labels, which would leak into a model that is trained on them"
+    if option == "--base":
+        reason = "Compressing it again would add a second loss to the first"
+    require(
+        run.typed_record.kind != "compress",
+        f"{option} {run.path} was written by compress. {reason}. Name a run of select, and compress last.",
+    )
+    return run
 
 
 def require_unchanged(names: Iterable[str], recorded: JsonObject, run: Run, option: str) -> None:

@@ -14,6 +14,7 @@ SCHEMA = "schema.json"
 VOCABULARY = "vocabulary.parquet"
 SCORES = "scores.parquet"
 MODEL = "model.safetensors"
+LOOKUP = "lookup.safetensors"
 EVIDENCE = "evidence.parquet"
 LEARNED = "learned.parquet"
 INTERACTIONS = "interactions.parquet"
@@ -29,6 +30,7 @@ OWN_FILES = (
     VOCABULARY,
     SCORES,
     MODEL,
+    LOOKUP,
     EVIDENCE,
     LEARNED,
     INTERACTIONS,
@@ -36,7 +38,7 @@ OWN_FILES = (
     INPUTS,
     *UNCHECKED_FILES,
 )
-PREDICTING_KINDS = ("select", "interactions")
+PREDICTING_KINDS = ("select", "interactions", "compress")
 REMEDY = "Restore the run from a copy, or make it again with --overwrite."
 
 JsonObject = dict[str, Any]

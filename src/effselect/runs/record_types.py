@@ -158,6 +158,18 @@ class CompressRecord(ModelRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompressRunRecord(TableRecord, CompressRecord):
+    """What `compress` gives. Its `layout` has the shared rows as its values, and in the form `codes` none."""
+
+    form: str
+    """Of the lookup. It is `rows` where the full model is kept, whichever was asked for."""
+    architecture: JsonObject
+    """The fields of the model's options."""
+    split_seed: int
+    may_overlap: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class CompareRecord(TrainingRecord):
     means: list[CellMeans]
     differences: list[Difference]
@@ -183,11 +195,13 @@ class ExportRecord(RunRecord):
     fuxictr: JsonObject | None = None
     int8: figures.Int8Figures | None = None
     onnx: JsonObject | None = None
+    lookup: JsonObject | None = None
 
 
 _TYPES: dict[str, type[RunRecord]] = {
     "select": SelectRecord,
     "interactions": InteractionsRecord,
+    "compress": CompressRunRecord,
     "compare": CompareRecord,
     "study": StudyRecord,
     "export": ExportRecord,

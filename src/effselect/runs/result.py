@@ -25,15 +25,21 @@ class _LoadedPath(str):
         return str, (str(self),)
 
 
+def snapshot_of(place: Place | Snapshot) -> Snapshot:
+    if isinstance(place, Snapshot):
+        return place
+    path = os.fspath(place)
+    return path.snapshot if isinstance(path, _LoadedPath) else Snapshot(path)
+
+
 class Result:
     """A folder that a job wrote, checked whole. Replacing or removing the folder later does not affect it."""
 
     READ_AT_ONCE: ClassVar[tuple[str, ...]] = ()
     """The files that a subclass checks by reading them as it is made."""
 
-    def __init__(self, path: Place, *kinds: str) -> None:
-        path = os.fspath(path)
-        self.snapshot = path.snapshot if isinstance(path, _LoadedPath) else Snapshot(path)
+    def __init__(self, path: Place | Snapshot, *kinds: str) -> None:
+        self.snapshot = snapshot_of(path)
         self.snapshot.check(skipped=self.READ_AT_ONCE)
         self.path, self.record = self.snapshot.path, self.snapshot.record
         """The content of `run.json`."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from effselect.errors import require
 from effselect.files import expanded
 from effselect.forks import call_with_polars, polars_hangs, require_polars
 from effselect.options import Place
-from effselect.reading.encoder import Encoder
+from effselect.reading.encoder import BaseEncoder, Encoder
 from effselect.reading.options import Data, as_sources
 from effselect.runs.coverage import Coverage
 from effselect.runs.encoding import (
@@ -31,18 +31,20 @@ from effselect.runs.encoding import (
 )
 from effselect.runs.outputs import write_rows
 from effselect.runs.overwriting import OverwriteRule, could_be_predictions
-from effselect.runs.record import INTERACTIONS, MODEL, PREDICTING_KINDS, RESULTS, SCORES, VOCABULARY
+from effselect.runs.record import INTERACTIONS, MODEL, RESULTS, SCORES, VOCABULARY
 from effselect.runs.record_types import (
     CompareRecord,
+    CompressRunRecord,
     InteractionsRecord,
     TableRecord,
 )
 from effselect.runs.result import Result
+from effselect.runs.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from effselect.runs.predictor import Predictor
 
-__all__ = ["Comparison", "Result", "Run", "load"]
+__all__ = ["Comparison", "Result", "Run"]
 
 PROBABILITY = "probability"
 BATCH_ROWS = 2048
@@ -65,15 +67,16 @@ class Comparison(Result):
 class Run(Result):
     """A kept vocabulary and, unless it was made with `--no-retrain`, the model that predicts with it."""
 
+    KINDS: ClassVar[tuple[str, ...]] = ("select", "interactions")
     READ_AT_ONCE = (VOCABULARY, MODEL)
     typed_record: TableRecord
 
-    def __init__(self, path: Place, *, device: str = "auto", precision: str = "fp32") -> None:
-        super().__init__(path, *PREDICTING_KINDS)
+    def __init__(self, path: Place | Snapshot, *, device: str = "auto", precision: str = "fp32") -> None:
+        super().__init__(path, *self.KINDS)
         assert self.snapshot.schema is not None
         self.layout, self.schema = self.typed_record.layout, self.snapshot.schema
-        self.vocabulary = read_table(self.file(VOCABULARY))
-        """The kept values: `field`, `value`, `row`."""
+        if VOCABULARY in self.READ_AT_ONCE:
+            _ = self.vocabulary
         self._weights = self.snapshot.read(MODEL) if self.has(MODEL) else None
         self._device, self._precision = device, precision
         _loaded.add(self)
@@ -91,20 +94,27 @@ class Run(Result):
         return self.schema.task.names
 
     @cached_property
+    def vocabulary(self) -> pl.DataFrame:
+        """The kept values: `field`, `value`, `row`. After `compress`, those with a code, and also their `bits`."""
+        return read_table(self.file(VOCABULARY))
+
+    @cached_property
     def scores(self) -> pl.DataFrame:
         """Every candidate: `field`, `value`, `count`, `score`, `kept`."""
+        require(self.has(SCORES), f"{self.path} was written by compress, which scores no values. See its vocabulary.")
         return read_table(self.file(SCORES))
 
     @cached_property
     def interactions(self) -> pl.DataFrame:
         """Combinations of fields, best first in each order: `order`, `fields`, `weight`, `score`, `kept`."""
-        require(self.has(INTERACTIONS), f"{self.path} was written by select, which ranks no interactions.")
+        kind = self.typed_record.kind
+        require(self.has(INTERACTIONS), f"{self.path} was written by {kind}, which ranks no interactions.")
         return read_table(self.file(INTERACTIONS))
 
     @property
     def split_seed(self) -> int:
         record = self.typed_record
-        inherited = record.split_seed if isinstance(record, InteractionsRecord) else None
+        inherited = record.split_seed if isinstance(record, InteractionsRecord | CompressRunRecord) else None
         return record.settings["seed"] if inherited is None else inherited
 
     def predict(self, data: Data, **options: Unpack[FileOptions]) -> np.ndarray:
@@ -118,7 +128,7 @@ class Run(Result):
 
     def encode(self, data: Data, **options: Unpack[FileOptions]) -> pl.DataFrame:
         """A column per field, holding each value's row in its vocabulary."""
-        batches = self._batches(data, options, "Encoding", None)
+        batches = self._encoded(data, options)
         return call_with_polars(joined_rows, list(batches) if polars_hangs() else batches, self.layout)
 
     def write_predictions(
@@ -153,8 +163,12 @@ class Run(Result):
     ) -> int:
         """Stream `encode` to a file, as `write_predictions` does."""
         rule = self._overwrite_rule(data, protect, overwrite, self._are_rows)
-        frames = (rows_frame(batch, self.layout) for batch in self._batches(data, options, "Encoding", None))
+        frames = (rows_frame(batch, self.layout) for batch in self._encoded(data, options))
         return write_rows(Path(out), frames, rule)
+
+    def labelled_rows(self, data: Data) -> Split:
+        """With their targets, in the ids of `layout`."""
+        return Split(self.layout, tuple(self.encoder.encode(data, labelled=True)), task=self.schema.task)
 
     @cached_property
     def predictor(self) -> "Predictor":
@@ -166,18 +180,24 @@ class Run(Result):
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
         weights = self._weights or self.snapshot.read(MODEL)  # another thread may just have let go of them
-        predictor = Predictor(self.typed_record, self.schema.task, weights, self._device, self._precision)
+        predictor = Predictor(
+            self.typed_record, self.schema.task, weights, self._table(), self._device, self._precision
+        )
         self._weights = None
         return predictor
 
     @cached_property
-    def encoder(self) -> Encoder:
+    def encoder(self) -> BaseEncoder:
         require_polars("Building an encoder")
         return Encoder(self.schema, self.layout, self.vocabulary)
 
     @cached_property
     def _known_ids(self) -> np.ndarray:
         return self.layout.value_mask()
+
+    def _table(self) -> np.ndarray | None:
+        """The model's table, where its weights hold none."""
+        return None
 
     def _overwrite_rule(
         self, data: Data, protect: Sequence[Place], overwrite: bool, could_be_written: Callable[[pl.Series], bool]
@@ -201,13 +221,21 @@ class Run(Result):
 
     def _batches(self, data: Data, options: FileOptions, description: str, size: int | None) -> Iterator[Batch]:
         """Without a size, each piece of the input is one."""
-        coverage = Coverage(self.layout, self._known_ids)
+        coverage = Coverage(self.layout)
         with progress.task(description, 1) as advance:
             for shard in self._shards(data, options, advance):
-                for batch in Split(self.layout, (shard,)).batches(size or len(shard)):
-                    coverage.add(batch)
+                batches, known_ids = self._shard_batches(shard, size or len(shard))
+                for batch in batches:
+                    coverage.add(batch, known_ids)
                     yield batch
         coverage.warn_of_jumps([field.valid_oov_share for field in self.typed_record.fields])
+
+    def _shard_batches(self, shard: Shard, size: int) -> tuple[Iterator[Batch], np.ndarray]:
+        """With, for each of their ids, whether it stands for a known value."""
+        return Split(self.layout, (shard,)).batches(size), self._known_ids
+
+    def _encoded(self, data: Data, options: FileOptions) -> Iterator[Batch]:
+        return self._batches(data, options, "Encoding", None)
 
     def _predictions(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
         return self.predictor.predictions(self._batches(data, options, "Predicting", BATCH_ROWS))
@@ -220,8 +248,3 @@ def _build_encoders() -> None:
 
 
 os.register_at_fork(before=_build_encoders)
-
-
-def load(path: Place, *, device: str = "auto", precision: str = "fp32") -> Run:
-    """Open the run at `path`. In fp32, the hardware and a row's neighbours change only its last digits."""
-    return Run(Path(path), device=device, precision=precision)

@@ -9,6 +9,7 @@ from effselect.runs.figures import Quality, by_name
 from effselect.runs.record_types import (
     CompareRecord,
     CompressRecord,
+    CompressRunRecord,
     ExportRecord,
     InteractionsRecord,
     RefreshRecord,
@@ -156,6 +157,8 @@ def _study_sentence(record: StudyRecord) -> str:
 
 def _export_sentence(record: ExportRecord) -> str:
     sentence = f"Exported to {record.settings['to']}."
+    if record.lookup:
+        sentence += f" Values find their vectors in {record.lookup['file']}, which effselect.lookup reads with NumPy."
     if record.onnx:
         table = ", on the int8 table," if record.int8 else ""
         sentence += f" onnxruntime agrees with PyTorch{table} to {record.onnx['largest_difference']:.1e}."
@@ -199,6 +202,8 @@ def caveats(record: TrainingRecord) -> list[str]:
             notes.append(f"Only {rows} test rows have a number for {name}: too few to tell methods apart.")
     if isinstance(record, RefreshRecord):
         notes += _refresh_caveats(record)
+    if isinstance(record, CompressRunRecord) and record.may_overlap:
+        notes.append("The base was trained on other data. Any held-out rows that it shares with that flatter its AUC.")
     if isinstance(record, InteractionsRecord) and record.may_overlap:
         notes.append("The vocabulary was chosen on other data. Any test rows that it shares with that flatter the AUC.")
     if record.settings.get("refit"):

@@ -22,10 +22,10 @@ def share_text(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
-def joined(texts: Iterable[str]) -> str:
+def joined(texts: Iterable[str], word: str = "and") -> str:
     """As in "a, b and c"."""
     *others, last = texts
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def for_head(name: str) -> str:

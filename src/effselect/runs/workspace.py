@@ -32,8 +32,10 @@ from effselect.system import exchange, release_freed_memory
 
 logger = logging.getLogger(__name__)
 
+EARLIER_RUNS = ("previous", "vocabulary", "base")
+"""The options that name a run to start from."""
 # These may differ between machines.
-LOCAL_SETTINGS = ("device", "precision", "previous", "vocabulary")
+LOCAL_SETTINGS = ("device", "precision", *EARLIER_RUNS)
 DESKTOP_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -187,7 +189,7 @@ def _claimed(
     )
     workspace = Workspace(out, kind, settings, overwrite)
     if kind in PREDICTING_KINDS:
-        earlier = filter(None, map(settings.get, ("previous", "vocabulary")))
+        earlier = filter(None, map(settings.get, EARLIER_RUNS))
         workspace.input_digests = file_digests(inputs).union(*map(inherited_digests, earlier))
     try:
         workspace.folder.mkdir(parents=True, exist_ok=True)

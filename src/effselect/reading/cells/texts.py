@@ -57,6 +57,11 @@ class Texts:
         _split(self.data, self.spans, mark, counts, parts)
         return Texts(self.data, parts), counts
 
+    def to_strings(self) -> list[str]:
+        """Without Polars, which a forked process cannot use."""
+        data = self.data.tobytes()
+        return [data[start:end].decode() for start, end in zip(*self.spans.T.tolist(), strict=True)]
+
     def to_series(self) -> pl.Series:
         """As Polars strings, with null for the missing value."""
         if not len(self):

@@ -3,6 +3,8 @@
 import logging
 import os
 import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,14 +24,32 @@ TOLERANCE = 1e-5
 CHECKED_BATCHES = (1, 3, 1000)
 PADDING = -1
 
+Examples = Callable[[int], tuple[list[np.ndarray], Split]]
+"""Gives a graph's inputs for so many rows, and the same rows as the model takes them."""
+
+
+class _DenseGraph(nn.Module):
+    """Takes `[batch, fields, columns]` vectors."""
+
+    def __init__(self, model: ClickModel, task: Task) -> None:
+        super().__init__()
+        self.task, self.backbone, self.calibration = task, model.backbone, model.calibration
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        outputs = self.backbone(inputs[0]) * self.calibration[0] + self.calibration[1]
+        if all(head.is_label for head in self.task.heads):
+            predictions = outputs.sigmoid()
+        else:
+            predictions = torch.stack([_predicted(head, outputs[:, n]) for n, head in enumerate(self.task.heads)], 1)
+        return predictions.squeeze(1) if len(self.task) == 1 else predictions
+
 
 class _Graph(nn.Module):
     """Takes `[batch, fields]` rows of the single-valued fields, then `[batch, length]` rows for each list."""
 
     def __init__(self, model: ClickModel, task: Task, int8: Int8Table | None) -> None:
         super().__init__()
-        self.task = task
-        self.layout, self.backbone, self.calibration = model.layout, model.backbone, model.calibration
+        self.dense = _DenseGraph(model, task)
         self.table = int8.codes if int8 else model.table
         vocabularies = torch.from_numpy(model.layout.field_vocabularies)
         self.starts = torch.from_numpy(model.layout.starts)[vocabularies]
@@ -47,12 +67,7 @@ class _Graph(nn.Module):
         vectors = torch.cat(parts, 1)[:, self.order] if self.list_fields else parts[0]
         if self.field_scales is not None:
             vectors = vectors * self.field_scales
-        outputs = self.backbone(vectors) * self.calibration[0] + self.calibration[1]
-        if all(head.is_label for head in self.task.heads):
-            predictions = outputs.sigmoid()
-        else:
-            predictions = torch.stack([_predicted(head, outputs[:, n]) for n, head in enumerate(self.task.heads)], 1)
-        return predictions.squeeze(1) if len(self.task) == 1 else predictions
+        return self.dense([vectors])
 
 
 def _predicted(head: Head, outputs: Tensor) -> Tensor:
@@ -66,27 +81,53 @@ def _predicted(head: Head, outputs: Tensor) -> Tensor:
 
 def write_onnx(model: ClickModel, task: Task, int8: Int8Table | None, folder: Path) -> JsonObject:
     """Export a model that is on the processor, and check the file against it in onnxruntime."""
-    missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
-    require(not missing, f"--to onnx needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
     layout = model.layout
     inputs = (
         {"rows": [layout.fields[field].name for field in layout.single_fields]} if len(layout.single_fields) else {}
     )
     inputs |= {f"list_{number}": [layout.fields[field].name] for number, field in enumerate(layout.list_fields)}
-    example = [torch.from_numpy(rows) for rows in _random_rows(layout, 5)[0]]
     shapes = [{0: "batch"} | ({} if name == "rows" else {1: f"{name}_length"}) for name in inputs]
+    reference = int8.in_copy_of(model) if int8 else model
+    checked = _written(
+        _Graph(model, task, int8),
+        dict(zip(inputs, shapes, strict=True)),
+        partial(_random_rows, layout),
+        reference,
+        task,
+        folder,
+    )
+    return {"inputs": inputs, "padding": PADDING, **checked}
+
+
+def write_onnx_of_vectors(model: ClickModel, task: Task, folder: Path) -> JsonObject:
+    """The same without the table, whose rows serve only to check the file."""
+
+    def examples(size: int) -> tuple[list[np.ndarray], Split]:
+        split = _random_rows(model.layout, size)[1]
+        return [model.look_up(split.batch(np.arange(size))).numpy()], split
+
+    checked = _written(_DenseGraph(model, task), {"vectors": {0: "batch"}}, examples, model, task, folder)
+    return {"inputs": {"vectors": [field.name for field in model.layout.fields]}, **checked}
+
+
+def _written(
+    graph: nn.Module, inputs: dict[str, dict[int, str]], examples: Examples, model: ClickModel, task: Task, folder: Path
+) -> JsonObject:
+    """`inputs` holds each one's axes of any length. The graph must predict as `model` does."""
+    missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
+    require(not missing, f"--to onnx needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
+    example = [*map(torch.from_numpy, examples(5)[0])]
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     exporter_log.setLevel(logging.ERROR)  # it lists optional packages that no click model needs
     try:
         with warnings.catch_warnings(action="ignore"):
-            graph = _Graph(model, task, int8).eval()
             program = torch.onnx.export(
-                graph,
+                graph.eval(),
                 (example,),
                 input_names=list(inputs),
                 output_names=["probability" if task.is_one_label else "predictions"],
-                dynamic_shapes=(shapes,),
+                dynamic_shapes=(list(inputs.values()),),
                 dynamo=True,
                 verbose=False,
             )
@@ -96,24 +137,24 @@ def write_onnx(model: ClickModel, task: Task, int8: Int8Table | None, folder: Pa
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(folder / FILE)
-    difference = _largest_difference(int8.in_copy_of(model) if int8 else model, task, folder / FILE, list(inputs))
+    difference = _largest_difference(model, task, folder / FILE, list(inputs), examples)
     if not difference <= TOLERANCE:
         raise GateError(
             f"{FILE} differs from PyTorch by {difference:.2g}, so nothing was written. Try another onnxruntime.",
             {"onnx": {"largest_difference": difference if np.isfinite(difference) else None}},
         )
     targets = {} if task.is_one_label else {"targets": task.names}
-    return {"inputs": inputs, **targets, "padding": PADDING, "largest_difference": difference}
+    return {**targets, "largest_difference": difference}
 
 
-def _largest_difference(model: ClickModel, task: Task, path: Path, names: list[str]) -> float:
+def _largest_difference(model: ClickModel, task: Task, path: Path, names: list[str], examples: Examples) -> float:
     """Numbers are compared as they were scaled for training, so that their units do not matter."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; effselect never uses the network
     import onnxruntime
 
     session, differences = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), []
     for size in CHECKED_BATCHES:
-        inputs, split = _random_rows(model.layout, size)
+        inputs, split = examples(size)
         with torch.no_grad():
             expected = task.expected(model(split.batch(np.arange(size))).numpy())
         (found,) = session.run(None, dict(zip(names, inputs, strict=True)))
@@ -122,7 +163,6 @@ def _largest_difference(model: ClickModel, task: Task, path: Path, names: list[s
 
 
 def _random_rows(layout: Layout, size: int) -> tuple[list[np.ndarray], Split]:
-    """The graph's inputs, and the same rows as the model takes them."""
     random, vocabularies = np.random.default_rng(size), layout.field_vocabularies
     singles = vocabularies[layout.single_fields]
     rows = random.integers(0, layout.sizes[singles], (size, len(singles)))
