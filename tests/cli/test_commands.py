@@ -40,6 +40,16 @@ def test_select_then_predict_and_encode(run, tmp_path):
     assert pl.read_parquet("e.parquet").columns == ["item"]
 
 
+def test_compress_then_predict_and_diff(run):
+    status, text = run("compress", "clicks.csv", *QUICK, "--size", "4x", "--out", "run", "--json")
+    outcome = json.loads(text.partition("\n")[0])
+    assert (status, outcome["bytes"]["selected"]["lookup"]) == (0, effselect.load("run").lookup.nbytes)
+    assert all(word in text for word in ("Compressed", "Table, or lookup", "compressing and judging"))
+    assert run("predict", "run", "clicks.csv", "--out", "p.csv") == (0, "Wrote 2,000 rows to p.csv.\n")
+    np.testing.assert_allclose(pl.read_csv("p.csv")["probability"], effselect.load("run").predict("clicks.csv"))
+    assert "Stayed" in run("diff", "run", "run")[1]
+
+
 def test_compare(run):
     status, text = run(
         "compare", "clicks.csv", *QUICK, "--methods", "frequency,full", "--keep", "5%,20", "--seeds", "2", "--out", "c"
@@ -59,6 +69,9 @@ def test_compare(run):
         (["select", "clicks.csv", *QUICK, "--no-retrain", "--out", "run"], 2, "needs --keep"),
         (["select", "clicks.csv", "--epochs", "x", "--out", "run"], 2, "epochs"),
         (["select", "clicks.csv", *QUICK, "--keep", "1", "--max-auc-drop", "0", "--out", "run"], 3, "misses the gate"),
+        (["compress", *QUICK, "--out", "run"], 2, "No data"),
+        (["compress", "clicks.csv", *QUICK, "--size", "20", "--out", "run"], 2, "20MB"),
+        (["compress", "clicks.csv", *QUICK, "--size", "8x", "--max-auc-drop", "1e-9", "--out", "run"], 3, "misses"),
         (["compare", "clicks.csv", *QUICK, "--methods", "gain", "--out", "run"], 2, "--keep"),
         (["predict", "nowhere", "clicks.csv", "--out", "p.csv"], 2, "is not a run"),
     ],
@@ -93,6 +106,7 @@ def test_the_demo_shows_progress_on_a_terminal(tmp_path):
     record = json.loads((tmp_path / "run" / "run.json").read_text())
     assert record["values"]["kept"] <= record["values"]["candidates"] / 2
     assert record["metrics"]["selected"]["test"]["auc"] > 0.68
+    assert effselect.load(tmp_path / "run-compressed").record["summary"] in outcome.stdout
 
 
 @pytest.mark.parametrize(
@@ -100,7 +114,7 @@ def test_the_demo_shows_progress_on_a_terminal(tmp_path):
     [
         ("import effselect.cli", ["numpy", "polars", "torch"]),
         ("import effselect.scoring.methods, effselect.selection.gate", ["polars"]),
-        ("import effselect.runs.run", ["torch"]),
+        ("import effselect.runs.loading", ["torch"]),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, absent):

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import pytest
 from planted import GENERATOR, QUICK, clicks, with_history
+from sklearn.metrics import log_loss
 
 import effselect
 
@@ -181,6 +182,20 @@ def test_torchrun_publishes_one_run_and_refreshes_it(data, tmp_path):
     GENERATOR.frame(6000, day=1).write_csv(tmp_path / "next.csv")
     torchrun("next.csv", "--previous", "run", "--out", "next")
     assert effselect.load(tmp_path / "next").metrics["selected"]["test"]["auc"] > 0.65
+
+
+def test_ranks_compress_to_the_model_that_they_measured(data, tmp_path):
+    later = GENERATOR.frame(1000, day=1).with_columns(noise=pl.format("new {}", pl.row_index()))
+    later[:400].write_csv(tmp_path / "test-1.csv")
+    later[400:].write_csv(tmp_path / "test-2.csv")
+    (tmp_path / "other").mkdir()
+    arguments = ["compress", data, *ARGUMENTS, "--test", tmp_path / "test-*.csv", "--size", "4x", "--out", "run"]
+    statuses, outputs = launch(2, "-m", "effselect", *arguments, folders=[tmp_path, tmp_path / "other"])
+    assert statuses == [0, 0], outputs
+    run = effselect.load(tmp_path / "run")
+    assert run.record["ranks"] == 2
+    logloss = log_loss(later["click"], run.predict(later))
+    assert logloss == pytest.approx(run.metrics["selected"]["test"]["logloss"], abs=1e-6)
 
 
 def test_interactions_need_no_common_disk(data, tmp_path):

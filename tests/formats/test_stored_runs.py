@@ -4,19 +4,18 @@ import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import effselect
 from effselect.runs.json_form import to_json
-from effselect.runs.record import FORMAT
 from effselect.runs.record_types import typed
 from effselect.runs.run import Comparison, Result
 
-FOLDERS = [Path(__file__).with_name(str(number)) for number in range(1, FORMAT + 1)]
+FIRST, SECOND = (Path(__file__).with_name(number) for number in "12")
 RUNS = [
-    pytest.param(folder / name, expected, id=f"{folder.name}-{name}")
-    for folder in FOLDERS
-    for listing in sorted(folder.glob("expected*.json"))
+    pytest.param(FIRST / name, expected, id=name)
+    for listing in sorted(FIRST.glob("expected*.json"))
     for name, expected in json.loads(listing.read_bytes()).items()
 ]
 
@@ -30,8 +29,16 @@ def test_a_run_encodes_and_predicts_as_it_did(path, expected):
         np.testing.assert_allclose(run.predict(rows), expected["predicted"], atol=1e-6)
 
 
-@pytest.mark.parametrize("folder", FOLDERS[:1], ids=lambda folder: folder.name)
-class TestEachFormat:
+@pytest.mark.parametrize("name", ["codes", "rows", "base"])
+def test_a_compressed_run_predicts_as_it_did_and_is_exported(name, tmp_path):
+    run, rows = effselect.load(SECOND / name), FIRST / "rows.csv"
+    np.testing.assert_allclose(run.predict(rows), pl.read_csv(SECOND / f"{name}.csv").to_numpy().squeeze(), rtol=1e-5)
+    assert set(effselect.diff(run, run)["change"]) == {"stayed"}
+    assert "schema.json" in effselect.export(run, to="vocabulary", out=tmp_path / "out").record["files"]
+
+
+@pytest.mark.parametrize("folder", [FIRST], ids=lambda folder: folder.name)
+class TestSelectingFormats:
     @pytest.mark.parametrize("name", ["select", "refresh", "schema-2"])
     def test_a_run_is_refreshed(self, folder, name):
         refreshed = effselect.select(folder / "next-day.csv", previous=folder / name)

@@ -18,7 +18,7 @@ effselect.compare("a.csv", method="gain")  # wrong
 """
 
 
-@pytest.mark.parametrize("name", ["select", "compare", "study", "interactions", "export", "inspect"])
+@pytest.mark.parametrize("name", ["select", "compress", "compare", "study", "interactions", "export", "inspect"])
 def test_every_option_is_in_the_signature_and_the_docstring(name):
     function = getattr(effselect, name)
     parameters = inspect.signature(function).parameters.values()

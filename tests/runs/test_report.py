@@ -67,6 +67,17 @@ def test_the_report_opens_with_the_saving_and_shows_a_cut_off_in_its_own_colour(
     assert len({dict(colours)[name] for name in ("selected", "full", "frequency cut-off", "limit")}) == 4
 
 
+def test_the_compression_report_shows_each_size_and_each_field(visit):
+    rows = outcomes().rename({"noise": f"{ATTACK} field"})
+    run = effselect.compress(rows, form="rows", size="3x", **TARGETS | {"epochs": 1})
+    page, gate = visit(run), run.record["gate"]
+    assert "smaller than the full model's" in page.inner_text("h1")
+    sizes = {gate["bytes"], *(trial["bytes"] for trial in gate["trials"])}
+    assert [page.locator(f"#{name} .errorbar").count() for name in ("size", "size-2")] == [len(sizes)] * 2
+    assert all(word in page.inner_text("#tables") for word in (f"{ATTACK} field", "Shared rows", "Bits"))
+    assert "RMSE" in page.inner_text("#quality")
+
+
 def test_the_report_says_when_and_from_what_it_was_made(visit, tmp_path):
     path, hours = tmp_path / "<b>log.csv", pl.int_range(pl.len()) * 3600
     ROWS.with_columns(stamp=1_700_000_000 + hours, request=pl.lit("x")).write_csv(path)

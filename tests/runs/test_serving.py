@@ -51,6 +51,20 @@ def test_a_forked_child_predicts_dicts_by_itself(run, is_warm, monkeypatch):
         np.testing.assert_allclose(found, expected[: len(found)], atol=1e-6)
 
 
+@pytest.mark.parametrize("form", ["codes", "rows"])
+def test_a_forked_child_predicts_with_a_compressed_model(form):
+    run = effselect.compress(ROWS.drop("born"), form=form, size="3x", **QUICK)
+    loaded, rows = effselect.load(run.path, device="cpu"), ROWS.to_dicts()
+
+    def work():
+        executable, sys.executable = sys.executable, "/nowhere"
+        of_dicts = loaded.predict(rows)
+        sys.executable = executable
+        return of_dicts, loaded.predict(ROWS)
+
+    np.testing.assert_allclose(in_fork(work), [run.predict(ROWS)] * 2, atol=1e-6)
+
+
 def test_a_forked_child_reads_dates_files_tables_and_runs(tmp_path):
     run = effselect.select(ROWS, keep="100%", method="frequency", split="random", numeric="born", **QUICK)
     assert "born" in run.encode(ROWS).columns

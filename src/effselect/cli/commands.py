@@ -13,7 +13,7 @@ from effselect.options import Given
 
 app = typer.Typer(
     cls=Group,
-    help="Find the feature values that a click model needs, and ship the smaller vocabulary and model.",
+    help="Make a click model's embedding tables small, and prove what that costs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -45,17 +45,22 @@ def _common(
 
 @app.command(cls=Command)
 def demo(
-    out: Annotated[str, typer.Option(metavar="RUN", help="Where to write.")] = "demo-run",
+    out: Annotated[
+        str, typer.Option(metavar="RUN", help="Where select writes. Compress writes beside it.")
+    ] = "demo-run",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another run there.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Run the whole job on generated clicks."""
+    """Run select and compress on generated clicks."""
     from effselect.cli import display
     from effselect.jobs.demo import demo
 
     with display.live():
-        run = demo(out, overwrite=overwrite)
-    display.print_run(run)
+        selected, compressed = demo(out, overwrite=overwrite)
+    display.print_run(selected, "select: which values are worth a row?")
+    display.print_run(compressed, "compress: how few bytes can the trained model's tables take?")
+    outcome.clear()
+    outcome.add(outcome.of_result(selected) | {"compress": outcome.of_result(compressed)})
 
 
 @app.command(cls=Command)
@@ -161,7 +166,7 @@ def diff(
     limit: Annotated[int, typer.Option(min=0, help="The most values to list per field and change.")] = 10,
     json: JsonFlag = False,
 ) -> None:
-    """Show which values entered and left the vocabulary, per field."""
+    """Show which values entered and left the vocabulary, or the values with a code, per field."""
     from effselect.cli import display
 
     changes = outcome.of_diff(effselect.diff(before, after), limit)

@@ -86,14 +86,17 @@ def live() -> Iterator[None]:
         logger.removeHandler(notes)
 
 
-def print_run(run: "Run") -> None:
+def print_run(run: "Run", heading: str = "") -> None:
+    if heading:
+        _console().print(f"\n{heading}", style="bold underline")
     record = run.typed_record
-    table = _table("", "Full", "Selected")
+    is_compressed = record.kind == "compress"
+    table = _table("", "Base" if record.settings.get("base") else "Full", "Compressed" if is_compressed else "Selected")
     table.add_row("Values", f"{record.values.candidates:,}", f"{record.values.kept:,}")
     for name, before in vars(record.bytes["full"]).items():
         after = getattr(record.bytes["selected"], name)
         if before is not None:
-            title = "Table, or lookup" if name == "table" and record.kind == "compress" else name.capitalize()
+            title = "Table, or lookup" if name == "table" and is_compressed else name.capitalize()
             table.add_row(title, size_text(before), size_text(after or 0))
     table.add_row("Total", *(size_text(record.bytes[model].total) for model in ("full", "selected")))
     for head in record.head_names:

@@ -28,6 +28,10 @@ def add(entries: Mapping[str, Any]) -> None:
     _entries.update(entries)
 
 
+def clear() -> None:
+    _entries.clear()
+
+
 @contextmanager
 def printed_if_asked() -> Iterator[None]:
     """The flag is looked for here, and not by the parser, so that a mistyped command has an outcome too."""
@@ -36,7 +40,7 @@ def printed_if_asked() -> Iterator[None]:
         yield
         return
     status = 0
-    _entries.clear()
+    clear()
     try:
         with redirect_stdout(sys.stderr):
             yield

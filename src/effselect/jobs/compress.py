@@ -63,7 +63,8 @@ class _CompressJob(TableJob):
 
     def read(self) -> str:
         base = self.base
-        self.dataset = read(self.settings.sources, self.reading, base and base.encoder.schema, every_value=True)
+        schema = base.encoder.schema if base else None
+        self.dataset = read(self.settings.sources, self.reading, schema, every_value=True)
         return self.dataset.fingerprint + (f" from {base.checksum}" if base else "")
 
     def check(self) -> None:

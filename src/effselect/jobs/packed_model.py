@@ -1,8 +1,9 @@
 """A plan for the built-in model as it would ship, predicting a dataset's rows through their values' real keys."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from effselect.dataset.metrics import Predictions
 from effselect.dataset.row_map import BYTES_PER_WEIGHT
 from effselect.jobs.compression_figures import table_codes
 from effselect.learners.built_in import BuiltInLearner
-from effselect.lookup.codebooks import MAX_PREFIX_BITS, RowCodebook
+from effselect.lookup.codebooks import MAX_PREFIX_BITS, Codebook, RowCodebook
 from effselect.lookup.keys import value_keys
 from effselect.lookup.table import Lookup
 from effselect.models.click_model import ClickModel
@@ -116,7 +117,7 @@ class PackedModel:
 
     def table_figures(self, before: Layout) -> list[TableCodes]:
         """Per vocabulary. All lie in one map, so each is given the file's bytes by its codes and its codebook."""
-        source, books = self.packer.full.layout, self.lookup.codebooks
+        source, books = self.packer.full.layout, cast(Sequence[Codebook], self.lookup.codebooks)
         codebooks = [book.rows.nbytes if isinstance(book, RowCodebook) else len(book.to_bytes()) for book in books]
         sizes = np.add.reduceat(self.code_bits, source.starts, dtype=np.int64) / 8 + codebooks
         after = np.diff(np.rint(sizes.cumsum() / sizes.sum() * self.nbytes).astype(int), prepend=0).tolist()

@@ -12,7 +12,9 @@ from effselect.runs.run import Run
 def value_rows(run: Run) -> dict[str, dict[str, int]]:
     """Per vocabulary, each kept value's row. The missing value is the empty text, which no other value can be."""
     rows: dict[str, dict[str, int]] = {name: {} for name in run.layout.vocabularies}
-    for field, value, row in run.vocabulary.sort("row").iter_rows():
+    for field, value, row in (
+        run.vocabulary.select("field", "value", "row").sort("row", maintain_order=True).iter_rows()
+    ):
         rows[field][value or ""] = row
     return rows
 
