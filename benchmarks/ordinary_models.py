@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_rechub.basic.features import SequenceFeature, SparseFeature
@@ -144,7 +143,10 @@ def batches_of(ids: dict[str, Tensor], labels: Tensor, parts: Iterable[Tensor | 
 def auc(model: nn.Module, batches: list[Batch]) -> float:
     model.eval()
     predictions, labels = zip(*(forward(model, batch) for batch in batches), strict=True)
-    return float(roc_auc_score(torch.cat(labels), torch.cat(predictions)))
+    scores, is_positive = torch.cat(predictions).numpy(), torch.cat(labels).numpy() == 1
+    # Several times faster than scikit-learn's, which matters to the rivals' search.
+    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+    return float(np.mean([negatives.searchsorted(positives, side) for side in ("left", "right")]) / len(negatives))
 
 
 def train_on(model: nn.Module, optimizer: torch.optim.Optimizer, batches: list[Batch], output: str) -> float:
