@@ -12,12 +12,24 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from own_models import BATCHES, HISTORY, ITEMS, NOISE, check_scoring_and_shrinking, fit, predict
+from own_models import (
+    BATCHES,
+    HISTORY,
+    ITEMS,
+    NOISE,
+    check_compressing,
+    check_scoring_and_shrinking,
+    fit,
+    forward,
+    predict,
+)
 from planted import QUICK, clicks, with_history
+from torch.utils._pytree import tree_leaves, tree_map
 
 import effselect
 
-pytestmark = pytest.mark.parametrize("method", ["gain", "effselect"])
+METHODS, FORMS = ["gain", "effselect"], ["codes", "rows"]
+each_method, each_form = pytest.mark.parametrize("method", METHODS), pytest.mark.parametrize("form", FORMS)
 
 
 @pytest.fixture(autouse=True)
@@ -27,50 +39,108 @@ def _offline(monkeypatch):
     # FuxiCTR imports Ray, which queries cloud metadata when started. Its layers and npz loader never use it.
     for name in ("ray", "ray.data", "ray.data.datasource", "ray.data.datasource.filename_provider"):
         monkeypatch.setitem(sys.modules, name, MagicMock(FilenameProvider=object))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a test reached for the network"))
 
 
+def check_exports(model, inputs, tmp_path):
+    """`inputs` gives the model's one argument for a number of rows."""
+    import onnxruntime
+
+    expected, traced = model.eval()(inputs(300)).detach(), torch.jit.trace(model, (inputs(7),))
+    torch.testing.assert_close(traced(inputs(300)), expected)
+    names = list(inputs(7)) if isinstance(inputs(7), dict) else ["ids"]
+    arrays = dict(zip(names, tree_leaves(inputs(300)), strict=True))
+    shapes = (tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, inputs(7)),)
+    for options in (
+        {"dynamo": True, "dynamic_shapes": shapes},
+        {"dynamo": False, "dynamic_axes": {n: {0: "rows"} for n in names}},
+    ):
+        torch.onnx.export(model, (inputs(7), {}), tmp_path / "model.onnx", input_names=names, **options)
+        session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+        (found,) = session.run(None, {given.name: arrays[given.name].numpy() for given in session.get_inputs()})
+        torch.testing.assert_close(torch.tensor(found), expected)
+
+
+def rechub_model(backbone):
+    from torch_rechub.basic.features import SequenceFeature, SparseFeature
+    from torch_rechub.models import matching, ranking
+
+    pooling, layers = "concat" if backbone == "DIN" else "mean", {"dims": [16]}
+    history = SequenceFeature("history", ITEMS, 4, pooling, shared_with="item", padding_idx=0)
+    features = item, noise, _ = [
+        SparseFeature("item", ITEMS, 4, padding_idx=0),
+        SparseFeature("noise", NOISE, 4),
+        history,
+    ]
+    if backbone == "DIN":
+        return ranking.DIN([noise], [history], [item], layers, layers)
+    if backbone == "DSSM":
+        return matching.DSSM([noise, history], [item], layers, layers)
+    return getattr(ranking, backbone)(features, 2 if backbone == "DCN" else features, layers)
+
+
+@each_method
 @pytest.mark.parametrize("backbone", ["DCN", "DeepFM"])
 def test_torch_rechub(backbone, method, tmp_path):
-    from torch_rechub.basic.features import SequenceFeature, SparseFeature
-    from torch_rechub.models import ranking
-
-    def build():
-        history = SequenceFeature("history", ITEMS, 4, shared_with="item", padding_idx=0)
-        features = [SparseFeature("item", ITEMS, 4, padding_idx=0), SparseFeature("noise", NOISE, 4), history]
-        return getattr(ranking, backbone)(features, 2 if backbone == "DCN" else features, {"dims": [16]})
-
-    def forward(model, batch):
-        return model(batch), batch["label"]
-
-    _, smaller = check_scoring_and_shrinking(build, forward, method, tmp_path, "probability")
+    _, smaller = check_scoring_and_shrinking(lambda: rechub_model(backbone), forward, method, tmp_path, "probability")
     # Its features cache their tables, where a full-size one must not linger.
     assert smaller.embedding.features[1].embed is smaller.embedding.embed_dict["noise"]
 
 
-@pytest.mark.parametrize("backbone", ["DCN", "DeepFM"])
-def test_deepctr_torch(backbone, method, tmp_path):
+@each_form
+@pytest.mark.parametrize("backbone", ["DeepFM", "DIN", "DSSM"])
+def test_torch_rechub_is_compressed_and_exported(backbone, form, tmp_path):
+    smaller = check_compressing(lambda: rechub_model(backbone), forward, form, tmp_path, "probability").model
+    check_exports(
+        smaller, lambda rows: {name: BATCHES[0][name][:rows] for name in ("item", "noise", "history")}, tmp_path
+    )
+
+
+def deepctr_model(backbone):
     from deepctr_torch import models
     from deepctr_torch.inputs import SparseFeat, VarLenSparseFeat
 
-    def build():
-        history = VarLenSparseFeat(SparseFeat("history", ITEMS, 4, embedding_name="item"), HISTORY)
-        features = [SparseFeat("item", ITEMS, 4), SparseFeat("noise", NOISE, 4), history]
-        model = getattr(models, backbone)(features, features, dnn_hidden_units=(16,))
-        model.compile("adam", "binary_crossentropy")
-        return fit(model, forward, "probability", 1, model.optim)
+    history = VarLenSparseFeat(SparseFeat("history", ITEMS, 4, embedding_name="item"), HISTORY)
+    features = [SparseFeat("item", ITEMS, 4), SparseFeat("noise", NOISE, 4), history]
+    model = getattr(models, backbone)(features, features, dnn_hidden_units=(16,))
+    model.compile("adam", "binary_crossentropy")
+    return fit(model, deepctr_forward, "probability", 1, model.optim)
 
-    def forward(model, batch):
-        return model(torch.column_stack([batch["item"], batch["noise"], batch["history"]]).float()), batch["label"]
 
-    scores, smaller = check_scoring_and_shrinking(build, forward, method, tmp_path, "probability")
+def deepctr_forward(model, batch):
+    return model(torch.column_stack([batch["item"], batch["noise"], batch["history"]]).float()), batch["label"]
+
+
+@each_method
+@pytest.mark.parametrize("backbone", ["DCN", "DeepFM"])
+def test_deepctr_torch(backbone, method, tmp_path):
+    scores, smaller = check_scoring_and_shrinking(
+        lambda: deepctr_model(backbone), deepctr_forward, method, tmp_path, "probability"
+    )
     assert {len(own.tables) for own in scores.ids.groups} == {2}
     before = smaller.embedding_dict["item"].weight.clone()
-    fit(smaller, forward, "probability", 1, smaller.optim)
+    fit(smaller, deepctr_forward, "probability", 1, smaller.optim)
     assert not torch.equal(smaller.embedding_dict["item"].weight, before)
     smaller.zero_grad()
     smaller.get_regularization_loss().backward()
     assert smaller.embedding_dict["item"].weight.grad.any()
+
+
+@each_form
+def test_deepctr_torch_is_compressed_and_exported(form, tmp_path):
+    smaller = check_compressing(lambda: deepctr_model("DeepFM"), deepctr_forward, form, tmp_path, "probability").model
+    check_exports(smaller, lambda rows: deepctr_forward(torch.nn.Identity(), BATCHES[0])[0][:rows], tmp_path)
+    if form == "rows":  # it masks id 0, and declares no padding
+        maps, batch = effselect.id_maps(smaller), BATCHES[0]
+        rows = {
+            name: maps[f"embedding_dict.{name.replace('history', 'item')}"](batch[name])
+            for name in ("item", "noise", "history")
+        }
+        plain = effselect.without_id_maps(smaller)
+        assert torch.equal(deepctr_forward(plain, batch | rows)[0], deepctr_forward(smaller, batch)[0])
+    assert smaller.get_regularization_loss().isfinite()
+    fit(smaller, deepctr_forward, "probability", 1, smaller.optim)
 
 
 def fuxictr_map(folder):
@@ -81,7 +151,8 @@ def fuxictr_map(folder):
     return feature_map
 
 
-def test_fuxictr_layers(method, tmp_path):
+@pytest.mark.parametrize("job", METHODS + FORMS)
+def test_fuxictr_layers(job, tmp_path):
     from fuxictr.pytorch import layers
 
     ids = {"source": "", "type": "categorical", "padding_idx": 0}
@@ -108,8 +179,13 @@ def test_fuxictr_layers(method, tmp_path):
         vectors = model["embedding"](inputs)
         return model["fm"](inputs, vectors) + model["mlp"](vectors.flatten(1)), batch["label"]
 
-    scores, _ = check_scoring_and_shrinking(build, forward, method, tmp_path)
-    assert sorted(len(own.tables) for own in scores.ids.groups) == [2, 3]
+    if job in FORMS:
+        groups = [
+            table["name"].split(" + ") for table in check_compressing(build, forward, job, tmp_path).record["tables"]
+        ]
+    else:
+        groups = [group.tables for group in check_scoring_and_shrinking(build, forward, job, tmp_path)[0].ids.groups]
+    assert sorted(map(len, groups)) == [2, 3]
 
 
 def torchrec_model(pooled=True):
@@ -147,6 +223,7 @@ def torchrec_forward(model, batch):
     return model(torchrec.KeyedJaggedTensor(["noise", "item", "history"], values, lengths=lengths)), batch["label"]
 
 
+@each_method
 @pytest.mark.parametrize("pooled", [True, False])
 def test_torchrec(pooled, method, tmp_path):
     import torchrec.fx
@@ -172,7 +249,35 @@ def test_torchrec(pooled, method, tmp_path):
         effselect.score_model(quantize_inference_model(torchrec_model(pooled)), BATCHES, torchrec_forward)
 
 
-def test_torchrec_in_the_first_stored_format(method):
+@each_form
+@pytest.mark.parametrize("pooled", [True, False])
+def test_torchrec_is_compressed(pooled, form, tmp_path):
+    import torchrec.fx
+    from torchrec.inference.modules import quantize_inference_model
+
+    smaller = check_compressing(lambda: torchrec_model(pooled), torchrec_forward, form, tmp_path).model
+    expected = predict(smaller, torchrec_forward)
+    if pooled:
+        traced = torch.jit.script(torchrec.fx.symbolic_trace(smaller))
+        torch.testing.assert_close(predict(traced, torchrec_forward), expected)
+        vectors = [
+            torchrec_forward(bags, BATCHES[0])[0].values() for bags in (torch.jit.script(smaller.bags), smaller.bags)
+        ]
+        torch.testing.assert_close(*vectors)
+    if form == "rows":
+        quantised = quantize_inference_model(copy.deepcopy(smaller))
+        torch.testing.assert_close(predict(quantised, torchrec_forward), expected, atol=0.05, rtol=0)
+        (products, noises), plain, batch = (
+            effselect.id_maps(smaller).values(),
+            effselect.without_id_maps(smaller),
+            BATCHES[0],
+        )
+        rows = {"item": products(batch["item"]), "history": products(batch["history"]), "noise": noises(batch["noise"])}
+        assert type(plain.bags) is type(torchrec_model(pooled).bags)
+        assert torch.equal(torchrec_forward(plain, batch | rows)[0], torchrec_forward(smaller, batch)[0])
+
+
+def test_torchrec_in_the_first_stored_format():
     stored = Path(__file__).parents[1] / "formats" / "shrunk"
     loaded = effselect.load_shrunk(torchrec_model(), stored / "TorchRec.safetensors")
     expected = json.loads((stored / "expected.json").read_text())
@@ -180,6 +285,7 @@ def test_torchrec_in_the_first_stored_format(method):
     torch.testing.assert_close(torchrec_forward(loaded, batch)[0].flatten(), torch.tensor(expected["TorchRec"]))
 
 
+@each_method
 def test_sharded_torchrec_is_refused(method, tmp_path):
     from torchrec.distributed import DistributedModelParallel
 
@@ -192,6 +298,7 @@ def test_sharded_torchrec_is_refused(method, tmp_path):
         torch.distributed.destroy_process_group()
 
 
+@each_method
 def test_an_export_loads_in_fuxictr(method, tmp_path):
     from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
     from fuxictr.pytorch.layers import FeatureEmbedding

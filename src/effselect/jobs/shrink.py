@@ -21,7 +21,14 @@ from effselect.learners.module.learner import original_table
 from effselect.learners.module.module_ids import ModuleIds
 from effselect.learners.module.replacing import check_kept_ids, smaller_tables, with_tables, without_maps
 from effselect.learners.module.shrunk import ShrunkCollection, ShrunkTable, Table
-from effselect.learners.module.stored_state import joined, state_bytes, stored_state, stored_tables, whole_state
+from effselect.learners.module.stored_state import (
+    joined,
+    state_bytes,
+    stored_state,
+    stored_tables,
+    unwrapped,
+    whole_state,
+)
 from effselect.learners.module.tables import all_tables, plain_tables, require_unsharded
 from effselect.runs.record import MODEL, RECORD
 from effselect.runs.snapshot import Snapshot
@@ -106,6 +113,7 @@ def load_shrunk(model: M, state: str | os.PathLike[str] | Mapping[str, Tensor]) 
     """
     require_unsharded(model)
     tensors = whole_state(state if isinstance(state, Mapping) else _read(Path(state)))
+    tensors = unwrapped(tensors, model)
     smaller = with_tables(model, stored_tables(model, tensors))
     try:
         smaller.load_state_dict(tensors)

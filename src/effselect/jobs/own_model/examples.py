@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 JUDGING_ROWS = 300_000
 # Test rows are predicted only twice.
 TEST_ROWS = 1_000_000
-# Enough to show which tables get the same ids, and where the fields of a fused one begin.
-SURVEYED_ROWS = 30_000
+# With the held-out rows, enough to show which tables get the same ids, and where the fields of a fused one begin.
+SURVEYED_ROWS = 8000
 # What is held in memory of training batches that can be read only once.
 STREAMED_ROWS = 4_000_000
 

@@ -17,7 +17,7 @@ from effselect.jobs.own_model.raw_keys import KeyFile
 from effselect.learners.module.stored_state import stored_state
 from effselect.options import Place
 from effselect.runs.json_form import to_json
-from effselect.runs.record import MODEL, REPORT, SCHEMA, JsonObject, checksum, format_of, seal
+from effselect.runs.record import MODEL, REPORT, SCHEMA, JsonObject, format_of, seal
 from effselect.runs.record_types import CompressRecord
 from effselect.runs.workspace import claim
 
@@ -48,14 +48,13 @@ class CompressedModel(Generic[M]):
             f"{path} holds a run of logs, and is never replaced. Name a new folder.",
         )
         tensors, record = stored_state(self.model), self.typed_record
-        if (digest := _digest(self.model.state_dict())) != record.fingerprint:
+        if _digest(self.model.state_dict()) != record.fingerprint:
             note = "The weights were changed before they were saved, so these figures are not theirs."
             logger.warning(note)
             record = replace(record, summary=f"{record.summary} {note}")
-        fingerprint = checksum(to_json(record) | {"weights": digest})
         with (
             claim(Path(path), record.kind, record.settings, [], overwrite=True) as workspace,
-            workspace.publishing(fingerprint) as draft,
+            workspace.publishing("") as draft,  # as no run's fingerprint is empty, any other files there are noticed
         ):
             save_tensors(draft / MODEL, tensors)
             for number, file in enumerate(self._key_files):

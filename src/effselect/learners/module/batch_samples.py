@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -37,7 +37,7 @@ def held(
 ) -> HeldBatches:
     """About `most_rows` rows or all of them, from one pass. Without `spread`, it stops once it has that many."""
     require(
-        isinstance(batches, Iterable) and not isinstance(batches, str | Tensor | np.ndarray | MutableMapping),
+        (isinstance(batches, Iterable) or hasattr(batches, "__getitem__")) and not isinstance(batches, str | Mapping),
         f"{name} is a {type(batches).__name__}. Give batches: a list, a DataLoader or an iterator.",
     )
     stream = iter(batches)
@@ -63,6 +63,8 @@ def copied(batch: Any) -> Any:
         return batch.copy()
     if type(batch) in (list, tuple):
         return type(batch)(map(copied, batch))
+    if isinstance(batch, tuple) and hasattr(batch, "_make"):
+        return batch._make(map(copied, batch))
     if isinstance(batch, dict):
         new = copy.copy(batch)
         new.update((name, copied(part)) for name, part in batch.items())

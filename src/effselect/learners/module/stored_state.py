@@ -17,6 +17,8 @@ from effselect.learners.module.tables import plain_tables
 
 OTHER_NAMES = "effselect.other_names"
 """JSON from each further name of a tensor to the stored one. It is a tensor, since loaders drop a file's metadata."""
+WRAPPED_AS = ("module", "_orig_mod")
+"""What the parallel wrappers and `torch.compile` call the model inside them."""
 STORED = "stored"
 """The buffer that holds a group's codes, in one of its tables."""
 BORROWED = "borrowed"
@@ -57,6 +59,14 @@ def whole_state(stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     state = dict(stored)
     others = json.loads(state.pop(OTHER_NAMES).cpu().numpy().tobytes())
     return state | {name: state[stored_name] for name, stored_name in others.items()}
+
+
+def unwrapped(state: Mapping[str, Tensor], model: nn.Module) -> Mapping[str, Tensor]:
+    """Without the prefixes of the wrappers that the saved model was in, and this one is not."""
+    for wrapper in WRAPPED_AS:
+        if state and not hasattr(model, wrapper) and all(name.startswith(f"{wrapper}.") for name in state):
+            return unwrapped({name.partition(".")[2]: tensor for name, tensor in state.items()}, model)
+    return state
 
 
 def coded_vectors(decoder: IdDecoder, first_column: int, padding: Tensor, holds_bytes: bool) -> CodedVectors:
