@@ -105,15 +105,17 @@ class BuiltInLearner:
         trained = self.trainer.fit(dataset, name, start=self.model, schedule=schedule)
         return replace(self, model=trained.model, history=trained.history)
 
-    def _trace(self, batch: Batch, targets: Targets, baseline: Baseline, point: float) -> Trace:
+    def _trace(self, batch: Batch, targets: Targets, baseline: Baseline | None, point: float) -> Trace:
         model, vocabularies = self.model, self.layout.field_vocabularies
-        trained = gather_rows(model.table, self.table_ids.take(batch.ids))
-        if batch.cells is None:
-            trained, starts = trained.view(len(batch), batch.fields, -1), gather_rows(baseline[0], vocabularies)
-        else:
-            starts = gather_rows(baseline[0], vocabularies[batch.cells % batch.fields])
-        distances = (trained - starts).flatten(0, -2)
-        vectors = (trained if point == 1 else torch.lerp(starts, trained, point)).flatten(0, -2).requires_grad_()
+        vectors = gather_rows(model.table, self.table_ids.take(batch.ids))
+        distances = vectors[:0]
+        if baseline is not None:
+            if batch.cells is None:
+                vectors, starts = vectors.view(len(batch), batch.fields, -1), gather_rows(baseline[0], vocabularies)
+            else:
+                starts = gather_rows(baseline[0], vocabularies[batch.cells % batch.fields])
+            distances = (vectors - starts).flatten(0, -2)
+            vectors = (vectors if point == 1 else torch.lerp(starts, vectors, point)).flatten(0, -2)
         with self.trainer.device.autocast():
-            outputs = model.calibrated(model.raw_outputs(vectors, batch))
+            outputs = model.calibrated(model.raw_outputs(vectors.requires_grad_(), batch))
         return Trace(outputs, targets, [LookUps(batch.ids, [vectors], distances, batch)])

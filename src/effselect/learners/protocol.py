@@ -45,9 +45,13 @@ class LookUps(NamedTuple):
     leaves: Sequence[Tensor]
     """The vectors as the model was given them, in pieces that are `[occurrences, columns]` together."""
     distances: Tensor
-    """`[occurrences, columns]`, from the baseline to each trained vector."""
+    """`[occurrences, columns]`, from the baseline to each trained vector. Empty without a baseline."""
     batch: Batch | None = None
-    """Tells which example each occurrence belongs to. A user's model does not show that."""
+    """Tells which example each occurrence belongs to. A user's model does not show that for sure."""
+    likely_examples: Sequence[np.ndarray | None] = ()
+    """For a user's model, per leaf: each occurrence's example, where the shape of the ids suggests one."""
+    table: int = 0
+    """Its place among the learner's tables."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,11 @@ class Trace:
         return [torch.cat(parts) if len(parts) > 1 else parts[0] for parts in pieces]
 
 
-Tracer = Callable[[Baseline, float], Trace]
-"""Runs one batch with each vector at a point on the line from the baseline (0) to its trained value (1)."""
+Tracer = Callable[[Baseline | None, float], Trace]
+"""Runs one batch with each vector at a point on the line from the baseline (0) to its trained value (1).
+
+The trained values need no baseline.
+"""
 
 
 class Learner(Protocol[Examples_contra]):

@@ -15,7 +15,7 @@ from effselect import progress
 from effselect.dataset import Layout, RowMap, Targets, Task
 from effselect.dataset.metrics import Predictions
 from effselect.errors import require
-from effselect.learners.module.embedding_hooks import HookedModel
+from effselect.learners.module.embedding_hooks import HookedModel, LookUp
 from effselect.learners.module.forward_results import ForwardResult
 from effselect.learners.module.module_ids import ModuleIds
 from effselect.learners.module.replacing import SmallerTable, smaller_tables, with_tables
@@ -126,23 +126,38 @@ class ModuleLearner:
         """`[ids, 1]`: 0 for padding, and otherwise 1."""
         return like.new_tensor(~self.ids.is_padding[ids, None])
 
-    def _trace(self, batch: Any, baseline: Baseline, point: float) -> Trace:
-        starts_of = dict(zip(self.ids.of_rows, baseline, strict=True))
+    def _trace(self, batch: Any, baseline: Baseline | None, point: float) -> Trace:
+        starts_of = {} if baseline is None else dict(zip(self.ids.of_rows, baseline, strict=True))
         calls: dict[str, list[tuple[np.ndarray, Tensor, Tensor]]] = defaultdict(list)
 
         def vectors_at_point(table: str, given_ids: Tensor) -> Tensor:
-            ids, trained = self._layout_ids(table, given_ids), self._trained_vectors(table, given_ids)
-            starts = gather_rows(starts_of[table], self.layout.starts.searchsorted(ids) - 1)
-            distances = (trained - starts) * self._may_move(ids, trained)
-            vectors = trained.sub(distances, alpha=1 - max(point, NEARLY_ZERO))
+            ids, vectors = self._layout_ids(table, given_ids), self._trained_vectors(table, given_ids)
+            distances = vectors.new_empty(0)
+            if baseline is not None:
+                starts = gather_rows(starts_of[table], self.layout.starts.searchsorted(ids) - 1)
+                distances = (vectors - starts) * self._may_move(ids, vectors)
+                vectors = vectors.sub(distances, alpha=1 - max(point, NEARLY_ZERO))
             calls[table].append((ids, vectors, distances))
             return vectors
 
-        result, _ = self.hooked.run(batch, vectors_at_point)
+        result, made = self.hooked.run(batch, vectors_at_point)
         outputs = self._outputs(result)
         require(
             outputs.requires_grad, "The predictions have no gradient. Take torch.no_grad and detach out of forward."
         )
-        by_table = (zip(*parts, strict=True) for parts in calls.values())
-        tables = [LookUps(np.concatenate(ids), leaves, torch.cat(distances)) for ids, leaves, distances in by_table]
+        examples = defaultdict(list)
+        for call in made:
+            examples[call.table].append(_likely_examples(call, len(outputs)))
+        tables, numbers = [], {name: number for number, name in enumerate(self.ids.of_rows)}
+        for name, parts in calls.items():
+            ids, leaves, distances = zip(*parts, strict=True)
+            tables.append(LookUps(np.concatenate(ids), leaves, torch.cat(distances), None, examples[name], numbers[name]))
         return Trace(outputs, result.targets(self.task).map(outputs.new_tensor), tables)
+
+
+def _likely_examples(call: LookUp, rows: int) -> np.ndarray | None:
+    if call.offsets is not None:
+        lengths = np.diff(call.offsets.cpu().numpy())
+        fits = len(lengths) == rows and lengths.sum() == call.ids.numel()
+        return np.arange(rows).repeat(lengths) if fits else None
+    return np.arange(rows).repeat(call.ids.numel() // rows) if rows and call.ids.shape[:1] == (rows,) else None

@@ -1,0 +1,190 @@
+"""How a model's outputs answer to its looked-up vectors, from one backward pass for each head.
+
+Each gradient is scaled by the root of the loss's curvature. Moving vectors by d then raises the expected loss of an
+example by half the square of the sum of its gradients times their d. Each head of an example counts as an example.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from effselect import ranks
+from effselect.compression.vocabularies import JoinedTables
+from effselect.errors import DivergedError
+from effselect.kernels import kernel
+from effselect.learners.protocol import Learner, Trace, Tracer
+
+# 128 MB of gradients. More would only let rarer values make up for each other's errors.
+SAMPLE_NUMBERS = 2**25
+UNKNOWN_EXAMPLE = -1
+
+
+class Occurrences(NamedTuple):
+    """Look-ups, with a row in each array."""
+
+    ids: np.ndarray
+    examples: np.ndarray
+    gradients: np.ndarray
+
+
+class Examples(NamedTuple):
+    """Per example and head, each times the root of the weighted curvature."""
+
+    ones: np.ndarray
+    outputs: np.ndarray
+    label_steps: np.ndarray
+    """Newton's step from the output towards the label."""
+    heads: np.ndarray
+    """Only this one is not scaled."""
+
+
+class _Batch(NamedTuple):
+    examples: Examples
+    look_ups: list[tuple[int, Occurrences]]
+    """Each with its group of tables."""
+
+
+@dataclass(frozen=True)
+class Sensitivities:
+    rows: int
+    counts: np.ndarray
+    """Per id, its look-ups that bore on the loss."""
+    squares: np.ndarray
+    """Per id, the sum of its gradients' squared lengths."""
+    last_seen: np.ndarray
+    """Per id, the share of the batches that had passed at its last look-up."""
+    examples: Examples
+    occurrences: Sequence[Occurrences]
+    """These two are of an evenly spread sample of the batches. The second is per vocabulary, with ids from its start."""
+
+
+def sensitivities(
+    learner: Learner[Any], examples: Any, joined: JoinedTables, head_weights: np.ndarray, *, every: int = 1
+) -> Sensitivities:
+    """Of every `every`-th example of each batch. All ranks get the same."""
+    totals, sample, rows = np.zeros((3, learner.layout.table_rows)), _Sample(), 0
+
+    def work(trace_at: Tracer) -> _Batch:
+        return _batch(trace_at(None, 1), joined, head_weights, every)
+
+    for batch in learner.map_batches(work, examples, "Measuring sensitivities"):
+        rows += len(batch.examples.ones[:: len(head_weights) * every])
+        sample.add(batch)
+        for _, (ids, _, gradients) in batch.look_ups:
+            _tally(totals, ids, gradients, sample.offered)
+    counts, squares = ranks.summed(totals[:2])
+    if not np.isfinite(squares).all():
+        raise DivergedError("The model's gradients are not finite. Check its weights and predictions.")
+    last_seen = np.max(ranks.gathered(totals[2] / max(sample.offered, 1)), axis=0)
+    batches = [batch for of_rank in ranks.gathered(sample.batches) for batch in of_rank]
+    of_sample = Examples(*map(np.concatenate, zip(*(batch.examples for batch in batches), strict=True)))
+    by_vocabulary = _by_vocabulary(batches, joined)
+    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, of_sample, by_vocabulary)
+
+
+@dataclass
+class _Sample:
+    """Every n-th batch, where n doubles whenever they take too much memory."""
+
+    batches: list[_Batch] = field(default_factory=list)
+    offered: int = 0
+    stride: int = 1
+    numbers: float = 0
+
+    def add(self, batch: _Batch) -> None:
+        if self.offered % self.stride == 0:
+            self.batches.append(batch)
+            self.numbers += sum(part.gradients.size for _, part in batch.look_ups)
+        if self.numbers > 2 * SAMPLE_NUMBERS / ranks.count() and len(self.batches) > 1:
+            self.batches, self.stride, self.numbers = self.batches[::2], 2 * self.stride, self.numbers / 2
+        self.offered += 1
+
+
+def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray, every: int) -> _Batch:
+    outputs, heads = trace.outputs.detach(), len(head_weights)
+    scales = outputs.new_zeros(outputs.shape)
+    scales[::every] = outputs.new_tensor(head_weights)
+    roots = (trace.targets.curvatures(outputs) * scales).sqrt()
+    label_steps = -trace.targets.slopes(outputs) * scales / roots.clamp_min(1e-12)
+    arrays = (each.flatten().cpu().numpy() for each in (roots, roots * outputs, label_steps))
+    look_ups = [
+        (group, Occurrences(ids, np.full(len(ids), UNKNOWN_EXAMPLE) if rows is None else rows * heads + head, gradients))
+        for head in range(heads)
+        for group, ids, rows, gradients in _joined_look_ups(trace, trace.gradients(head, roots), joined)
+    ]
+    return _Batch(Examples(*arrays, np.tile(np.arange(heads), len(outputs))), look_ups)
+
+
+def _joined_look_ups(
+    trace: Trace, by_table: Sequence[Any], joined: JoinedTables
+) -> Iterator[tuple[int, np.ndarray, np.ndarray | None, np.ndarray]]:
+    """Look-ups of the same ids are one, as when a model has a deep and a wide table, or calls one table twice."""
+    found: dict[tuple[int, bytes], tuple[np.ndarray, np.ndarray | None, np.ndarray]] = {}
+    for table, tensor in zip(trace.tables, by_table, strict=True):
+        (group, columns), gradients = joined.places[table.table], tensor.float().cpu().numpy()
+        if table.batch is not None:
+            yield group, table.ids, table.batch.per_occurrence(np.arange(len(table.batch))), gradients
+            continue
+        first = 0
+        for leaf, rows in zip(table.leaves, table.likely_examples, strict=True):
+            part, first = slice(first, first + len(leaf)), first + len(leaf)
+            if (key := (group, table.ids[part].tobytes())) not in found:
+                found[key] = table.ids[part], rows, np.zeros((len(leaf), joined.columns(group)), np.float32)
+            found[key][2][:, columns] += gradients[part]
+    yield from ((group, *look_up) for (group, _), look_up in found.items())
+
+
+def _by_vocabulary(batches: Sequence[_Batch], joined: JoinedTables) -> list[Occurrences]:
+    layout, first_example = joined.layout, 0
+    vocabulary_of_ids, sizes = layout.vocabulary_of_ids(), np.zeros(len(layout.sizes), np.int64)
+    for batch in batches:
+        for _, part in batch.look_ups:
+            sizes += np.bincount(vocabulary_of_ids[part.ids], minlength=len(sizes))
+    # A group's vocabularies follow one another in its arrays.
+    groups, places, arrays = joined.group_of_vocabularies, np.zeros_like(sizes), []
+    for group in range(len(joined.groups)):
+        own = sizes[groups == group]
+        places[groups == group], indices = own.cumsum() - own, np.empty((2, own.sum()), np.int32)
+        arrays.append(Occurrences(*indices, np.empty((own.sum(), joined.columns(group)), np.float32)))
+    starts = places.copy()
+    for batch in batches:
+        for group, (ids, examples, gradients) in batch.look_ups:
+            examples = np.where(examples == UNKNOWN_EXAMPLE, examples, examples + first_example)
+            _scatter(vocabulary_of_ids[ids], ids, examples, gradients, places, *arrays[group])
+        first_example += len(batch.examples.ones)
+    parts = (Occurrences(*(a[start:end] for a in arrays[g])) for g, start, end in zip(groups, starts, places, strict=True))
+    return [part._replace(ids=part.ids - np.int32(start)) for part, start in zip(parts, layout.starts, strict=True)]
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _tally(totals: np.ndarray, ids: np.ndarray, gradients: np.ndarray, batch: int) -> None:
+    for i in range(len(ids)):
+        square = np.float32(0)
+        for column in range(gradients.shape[1]):
+            square += gradients[i, column] * gradients[i, column]
+        if square != 0:
+            totals[0, ids[i]] += 1
+            totals[1, ids[i]] += square
+            totals[2, ids[i]] = batch
+
+
+@kernel()
+def _scatter(
+    vocabularies: np.ndarray,
+    ids: np.ndarray,
+    examples: np.ndarray,
+    gradients: np.ndarray,
+    places: np.ndarray,
+    all_ids: np.ndarray,
+    all_examples: np.ndarray,
+    all_gradients: np.ndarray,
+) -> None:
+    """Append each look-up at its vocabulary's place."""
+    for i in range(len(ids)):
+        place = places[vocabularies[i]]
+        places[vocabularies[i]] += 1
+        all_ids[place], all_examples[place] = ids[i], examples[i]
+        for column in range(gradients.shape[1]):
+            all_gradients[place, column] = gradients[i, column]
