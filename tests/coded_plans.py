@@ -16,10 +16,9 @@ def random_vocabulary(random, ids, form="codes", axes=6, columns=5, widest=9, pr
         rows = random.normal(size=(int((1 << widths.astype(int)).sum()) - 1, columns)).astype("f4")
         book = RowCodebook(prefix_bits, widths, rows)
     else:
-        origin, basis = random.normal(size=columns).astype("f4"), random.normal(size=(axes, columns)).astype("f4")
-        steps = ((widths > 0) * 0.5 ** widths.astype(int)).astype("f4")
-        book = AxisCodebook(prefix_bits, widths, origin, basis, (widths > 0) * np.float32(-0.5), steps)
-        book = AxisCodebook.from_bytes(book.to_bytes())
+        directions, signs = random.integers(-20, 21, (1 + axes, columns)), random.integers(-1, 2, (tiers, axes))
+        steps, centres = -4 * widths.astype(int), random.integers(-8, 0, (tiers, axes))
+        book = AxisCodebook(prefix_bits, widths, -14, directions, steps, signs, centres)
     chosen = random.integers(int(prefix_bits[0] == 0), tiers, len(ids)).astype(np.uint8)
     return CodedVocabulary(book, ids, chosen, random.integers(1 << widths[chosen].astype(int)).astype(np.int32))
 

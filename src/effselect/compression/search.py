@@ -1,17 +1,39 @@
 """The search for the fewest bytes that pass the gate, or for the best model of a given size."""
 
+import logging
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from effselect import progress, ranks
+from effselect.compression.axis_codes import axis_codes
 from effselect.compression.options import CompressionOptions
-from effselect.compression.plan import CodedVocabulary, Plan
+from effselect.compression.plan import Plan
+from effselect.compression.planner import Coder, Planner
+from effselect.compression.shared_rows import shared_rows
+from effselect.errors import require
 from effselect.learners.protocol import Learner
-from effselect.lookup.codebooks import AxisCodebook, Codebook, RowCodebook
 from effselect.selection.gate import Gate, Predictor
+from effselect.selection.options import DEFAULT_MAX_AUC_DROP
+from effselect.selection.posterior import ANY_MODEL
 from effselect.selection.verdict import Verdict
+
+logger = logging.getLogger(__name__)
+
+# The planner's quadratic loss that usually comes to one unit of AUC.
+LOSS_PER_AUC = 0.3
+# The loss grows about as this power of the price, and the bytes as that one.
+LOSS_POWER, BYTES_POWER = 0.8, -0.4
+LONGEST_STEP = 16
+# The search ends once it could save no more than this share of the bytes, or has tried so many sizes.
+CLOSE_ENOUGH = 0.04
+USUAL_TRIALS, MOST_TRIALS = 6, 12
+# Aim a little inside the limit, so that most steps pass.
+AIMED_CONFIDENCE = 0.92
 
 
 class Packed(Predictor, Protocol):
@@ -43,6 +65,8 @@ class Problem:
     is_timed: bool = False
     padding: np.ndarray | None = None
     """Per id, whether it keeps its exact vector. Plans leave those ids out."""
+    needs_exact_rows: bool = False
+    """For the form `rows`: whether the map must agree with a plain vocabulary on unknown values too."""
     may_tune_all: bool = False
     """Whether the weights outside the tables may change too."""
     seed: int = 0
@@ -59,30 +83,108 @@ class Outcome(Generic[P]):
     """Each size that was tried, from the smallest up."""
 
 
+@dataclass(frozen=True)
+class _Attempt(Generic[P]):
+    price: float
+    plan: Plan
+    packed: P
+
+
 def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Plan], P]) -> Outcome[P]:
     """Every rank calls it, and gets the same plans. With a size and no tolerance, verdicts use the default one."""
-    layout, tables = problem.full.layout, problem.full.tables()
-    coded = layout.value_mask() if problem.padding is None else layout.value_mask() & ~problem.padding
-    vocabularies = []
-    for start, size in zip(layout.starts, layout.sizes, strict=True):
-        ids = start + np.flatnonzero(coded[start : start + size])
-        parts = [t.weights[t.rows[np.isin(t.ids, ids)]] for t in tables if start + size - 1 in t.ids]
-        vectors = np.hstack([part.float().cpu().numpy() for part in parts])
-        columns, prefixes, tiers = vectors.shape[1], np.array([1, 4], np.uint8), np.ones(len(ids), np.uint8)
-        origin, book = vectors.sum(0) / np.float32(max(len(ids), 1)), Codebook
-        if options.form == "rows":
-            numbers = np.arange(len(ids))[:, None] // 2
-            widths = np.array([[0], [len(ids).bit_length()]], np.uint8)
-            book = RowCodebook(prefixes, widths, np.vstack([origin, vectors[::2]]))
-        else:
-            step = np.float32(np.abs(vectors - origin).max(initial=1e-9) / 31)
-            numbers, on = np.rint((vectors - origin) / step) + 32, np.repeat([[0], [1]], columns, 1).astype("f4")
-            basis = np.eye(columns, dtype="f4")
-            book = AxisCodebook(prefixes, (6 * on).astype("u1"), origin, basis, -32 * step * on, step * on)
-        vocabularies.append(CodedVocabulary(book, ids, tiers, numbers.astype(np.int32)))
-    packed = pack(plan := Plan(vocabularies))
+    tolerance = DEFAULT_MAX_AUC_DROP if options.tolerance is None else options.tolerance
     gate = Gate[Any](
-        problem.full, problem.full_bytes, problem.judging, options.tolerance or 0.001, is_labelled=problem.is_labelled
+        problem.full,
+        problem.full_bytes,
+        problem.judging,
+        tolerance,
+        is_labelled=problem.is_labelled,
+        is_timed=problem.is_timed,
+        prior=ANY_MODEL,
     )
-    verdict = gate.judge(packed.nbytes, lambda _: packed)
-    return Outcome(packed, plan, verdict, [verdict])
+    coder: Coder = partial(shared_rows, is_exact=problem.needs_exact_rows) if options.form == "rows" else axis_codes
+    padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
+    planner = Planner.of(problem.full, problem.train, problem.held_out, padding, gate.head_weights, coder)
+
+    def attempt(price: float) -> _Attempt[P]:
+        # Processors may round differently, and all ranks must ship the same plan.
+        plan = ranks.on_first(lambda: planner.plan(price))
+        return _Attempt(price, plan, pack(plan))
+
+    price = planner.price_for(LOSS_PER_AUC * tolerance)
+    with progress.task("Compressing"):
+        if (most_bytes := options.most_bytes(problem.full_bytes)) is None:
+            chosen = _smallest_passing(gate, attempt, price)
+        else:
+            chosen = _largest_within(most_bytes, attempt, price)
+            gate.judge(chosen.packed.nbytes, lambda _: chosen.packed)
+    trials = [trial.verdict for trial in gate.best_by_size()]
+    for verdict in trials:
+        logger.info("%s bytes %s: %s.", f"{verdict.size:,}", "passed" if verdict.passed else "failed", verdict)
+    if chosen is None:
+        return Outcome(None, None, gate.full.verdict, [*trials, gate.full.verdict])
+    verdict = next(trial.verdict for trial in gate.trials if trial.model is chosen.packed)
+    return Outcome(chosen.packed, chosen.plan, verdict, trials)
+
+
+def _smallest_passing(gate: Gate[Any], attempt: Callable[[float], _Attempt[P]], price: float) -> _Attempt[P] | None:
+    """Each verdict shows how much room is left, and so which price to try next. Each can also change earlier ones."""
+    attempts: list[_Attempt[P]] = []
+    while True:
+        attempts.append(latest := attempt(price))
+        gate.judge(latest.packed.nbytes, lambda _: attempts[-1].packed)
+        verdicts = [trial.verdict for trial in gate.trials]
+        passed = [pair for pair in zip(attempts, verdicts, strict=True) if pair[1].passed]
+        if not passed:
+            if len(attempts) == MOST_TRIALS or verdicts[-1].size >= gate.full.verdict.size:
+                return None
+            finest, verdict = min(zip(attempts, verdicts, strict=True), key=lambda pair: pair[0].price)
+            price = finest.price * min(_room(verdict), 0.9 ** len(attempts))
+            continue
+        best, verdict = min(passed, key=lambda pair: pair[1].size)
+        price = best.price * _room(verdict)
+        if dearer := [other.price for other in attempts if other.price > best.price]:
+            price = min(price, best.price**0.3 * min(dearer) ** 0.7)
+        if len(attempts) >= USUAL_TRIALS or (price / best.price) ** BYTES_POWER > 1 - CLOSE_ENOUGH:
+            return best if verdict.size < gate.full.verdict.size else None
+
+
+def _room(verdict: Verdict) -> float:
+    """The factor on the price at which the verdict would just pass, if losses and their errors kept their trend."""
+
+    def confidence_at(factor: float) -> float:
+        growth = factor**LOSS_POWER
+        costs = (replace(cost, value=cost.value * growth, error=cost.error * growth**0.75) for cost in verdict.costs)
+        return replace(verdict, costs=tuple(costs)).confidence
+
+    factors = np.geomspace(LONGEST_STEP, 1 / LONGEST_STEP, 161).tolist()
+    return next((factor for factor in factors if confidence_at(factor) >= AIMED_CONFIDENCE), factors[-1])
+
+
+def _largest_within(most_bytes: int, attempt: Callable[[float], _Attempt[P]], price: float) -> _Attempt[P]:
+    """By the secant method on logarithms, between the nearest prices on either side once there are such."""
+    fitting: _Attempt[P] | None = None
+    too_large: _Attempt[P] | None = None
+    aim = max(most_bytes, 1) * (1 - CLOSE_ENOUGH / 2)
+    for trial in range(MOST_TRIALS):
+        latest = attempt(price)
+        if latest.packed.nbytes > most_bytes:
+            too_large = latest
+        elif not fitting or latest.packed.nbytes > fitting.packed.nbytes:
+            fitting = latest
+        if fitting and (trial >= USUAL_TRIALS or fitting.packed.nbytes >= most_bytes * (1 - CLOSE_ENOUGH)):
+            break
+        if fitting and too_large:
+            share = math.log(aim / fitting.packed.nbytes) / math.log(too_large.packed.nbytes / fitting.packed.nbytes)
+            price = fitting.price * (too_large.price / fitting.price) ** min(max(share, 0.1), 0.9)
+        else:
+            # Ever bolder, as the bytes level off at both ends.
+            price *= min(max((aim / latest.packed.nbytes) ** ((1 + trial / 2) / BYTES_POWER), 1e-3), 1e3)
+    if not fitting:
+        fitting = attempt(math.inf)
+        require(
+            fitting.packed.nbytes <= most_bytes,
+            f"The size allows {most_bytes:,} bytes, which do not hold even one vector for each field. "
+            f"Give at least {fitting.packed.nbytes}B.",
+        )
+    return fitting

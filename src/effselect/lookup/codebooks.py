@@ -5,13 +5,20 @@ gives that axis. Tier 0 has no numbers, and stands for the vector of unknown val
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from effselect.lookup.golomb import GolombReader, golomb_bytes
+
 MAX_TIERS = 32
 MAX_PREFIX_BITS = 32
 MAX_WIDTH = 31
+# Lengths are stored as powers of 2 ** (1 / 4). A step that is off by so little costs next to nothing.
+EXPONENT_STEPS = 4
+# One more bit shortens a step by about this many of those powers, so their sum changes little from tier to tier.
+RANGE_PER_BIT = 3
 
 
 @dataclass(frozen=True)
@@ -31,34 +38,68 @@ class Tiers:
         return self.prefix_bits + self.widths.sum(1, dtype=np.int64)
 
 
+def from_exponents(exponents: np.ndarray) -> np.ndarray:
+    return np.exp2(exponents / EXPONENT_STEPS)
+
+
+def nearest_exponents(lengths: np.ndarray) -> np.ndarray:
+    return np.rint(EXPONENT_STEPS * np.log2(np.maximum(lengths, 1e-30))).astype(np.int64)
+
+
 @dataclass(frozen=True)
 class AxisCodebook(Tiers):
-    """The form `codes`: each number says how far the vector lies along one axis. All arrays here are float32."""
+    """The form `codes`: each number says how far the vector lies along one axis. All fields are whole numbers."""
 
-    origin: np.ndarray
-    """`[columns]`"""
-    basis: np.ndarray
-    """`[axes, columns]`"""
-    lows: np.ndarray
-    steps: np.ndarray
-    """`[tiers, axes]`: where the number 0 lies on each axis, and how far each further one leads."""
+    unit_exponent: int
+    directions: np.ndarray
+    """`[1 + axes, columns]`: the origin and then the axes, in that unit."""
+    step_exponents: np.ndarray
+    centre_signs: np.ndarray
+    centre_exponents: np.ndarray
+    """`[tiers, axes]`: how far apart a tier's numbers lie on an axis, and where their middle is."""
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        return (self.directions[0] * from_exponents(np.array(self.unit_exponent))).astype(np.float32)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """`[axes, columns]`"""
+        return (self.directions[1:] * from_exponents(np.array(self.unit_exponent))).astype(np.float32)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return ((self.widths > 0) * from_exponents(self.step_exponents)).astype(np.float32)
+
+    @cached_property
+    def lows(self) -> np.ndarray:
+        """Where the number 0 lies."""
+        centres = self.centre_signs * from_exponents(self.centre_exponents)
+        return (centres - self.steps * (np.exp2(self.widths, dtype=float) - 1) / 2).astype(np.float32)
 
     def vectors(self, tiers: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return self.origin + (self.lows[tiers] + self.steps[tiers] * numbers.astype(np.float32)) @ self.basis
 
     def to_bytes(self) -> bytes:
-        sizes = np.array([*self.widths.shape, len(self.origin)], "<u2")
-        parts = (sizes, self.origin, self.basis, self.lows, self.steps, self.prefix_bits, self.widths)
-        return b"".join(part.tobytes() for part in parts)
+        """Each table goes axis by axis, as differences from tier to tier. Unused exponents are left out."""
+        widths, signs = self.widths.T.astype(np.int64), self.centre_signs.T
+        ranges = (self.step_exponents.T + RANGE_PER_BIT * widths)[widths > 0]
+        changing = (self.prefix_bits.astype(np.int64), widths, ranges, self.centre_exponents.T[signs != 0])
+        sizes = np.array([len(self.prefix_bits), *self.directions.shape, self.unit_exponent])
+        parts = [sizes, self.directions[0], self.directions[1:], signs]
+        return golomb_bytes([*parts, *(np.diff(part, prepend=0) for part in changing)])
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        tiers, axes, columns = np.frombuffer(stored, "<u2", 3).tolist()
-        ends = np.cumsum([columns, axes * columns, tiers * axes, tiers * axes])
-        origin, basis, lows, steps, _ = np.split(np.frombuffer(stored, "<f4", ends[-1], 6).copy(), ends)
-        prefix_bits, widths = np.split(np.frombuffer(stored, np.uint8, offset=6 + 4 * ends[-1]), [tiers])
-        widths, lows, steps = (part.reshape(tiers, axes) for part in (widths, lows, steps))
-        return cls(prefix_bits, widths, origin, basis.reshape(axes, columns), lows, steps)
+        read = GolombReader(stored).array
+        tiers, directions, columns, unit_exponent = read(4).tolist()
+        origin, basis, signs = read(1, columns), read(directions - 1, columns), read(directions - 1, tiers)
+        prefix_bits, widths = read(tiers).cumsum(), read(*signs.shape).cumsum(1)
+        steps, centres = np.zeros((2, *signs.shape), np.int64)
+        steps[widths > 0] = read(np.count_nonzero(widths)).cumsum() - RANGE_PER_BIT * widths[widths > 0]
+        centres[signs != 0] = read(np.count_nonzero(signs)).cumsum()
+        bits = prefix_bits.astype(np.uint8), widths.T.astype(np.uint8, order="C")
+        return cls(*bits, unit_exponent, np.vstack([origin, basis]), steps.T, signs.T, centres.T)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from effselect import ranks
+from effselect.dataset import Targets
 from effselect.dataset.metrics import Outcomes, Predictions
 from effselect.errors import require
 from effselect.selection.differences import Difference, Reference
@@ -104,6 +105,8 @@ class Gate(Generic[Model]):
                 for number, outcomes in enumerate(full.predict(traffic).heads)
                 if not outcomes.head.is_label and outcomes.row_weights().any()
             }
+        self.head_weights = Targets(self._targets.task, self._targets.task.expected(predictions.outputs)).head_weights()
+        """What each head's loss counts, so that each is measured against its own limit. It needs no labels."""
         self._differences: list[list[Difference]] = []
         no_costs = tuple(criterion.no_cost(max_auc_drop) for criterion in self._criteria)
         self.full = Trial(full, Verdict(full_size, len(predictions.outputs), no_costs))

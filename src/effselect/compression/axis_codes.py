@@ -1,0 +1,87 @@
+"""The form `codes` for one vocabulary: a few bits along each of the axes that matter."""
+
+import numpy as np
+
+from effselect.compression.plan import CodedVocabulary
+from effselect.compression.space import Space, importance_sample, principal_axes, weighted_mean
+from effselect.compression.tier_fitting import ABSENT, Values, fitted_tiers
+from effselect.lookup.codebooks import AxisCodebook, from_exponents, nearest_exponents
+
+# Tiers that are fitted on more values are no better.
+FITTED_VALUES = 4000
+# About what one number of the origin or of an axis takes.
+BITS_PER_COLUMN = 5
+# A value with less at stake than this many bits is unlikely to get a code.
+LEAST_STAKE = 5
+
+
+def axis_codes(space: Space, targets: np.ndarray, price: float) -> tuple[CodedVocabulary, np.ndarray]:
+    """Codes for the points `targets`, with ids from the vocabulary's start; and the points that they give.
+
+    `price` is the weighted squared error that one bit is worth.
+    """
+    weights = space.weights / price
+    centre = weighted_mean(targets, weights)
+    sample, copies = importance_sample(weights * np.square(targets - centre).sum(1), FITTED_VALUES)
+    axis_bits = BITS_PER_COLUMN * targets.shape[1]
+    unit, directions = _frame(space, targets[sample], weights[sample], copies, axis_bits)
+    frame = directions * from_exponents(unit) @ space.whitening
+    lengths = np.linalg.norm(frame[1:], axis=1)
+    axes = frame[1:] / lengths[:, None]
+    origin = frame[0].astype(np.float32)
+    coordinates = (targets - origin) @ np.linalg.pinv(axes).astype(np.float32)
+
+    values = Values(coordinates, weights, space.may_code, np.ones(len(weights)))
+    quantisers = fitted_tiers(Values(*(each[sample] for each in values[:3]), copies), lengths, axis_bits)
+    tiers = quantisers.assigned(values)[0]
+    ids, counts = np.flatnonzero(tiers != ABSENT), np.bincount(tiers + 1, minlength=len(quantisers.prefixes) + 1)[1:]
+    # From the fewest bits up, as that stores best.
+    used = 1 + np.flatnonzero(counts[1:])
+    used = np.append(0, used[quantisers.widths[used].sum(1).argsort(kind="stable")])
+    places = np.zeros(len(counts), np.uint8)
+    places[used], quantisers = np.arange(len(used)), quantisers.part(used)
+    tiers, on = places[tiers[ids]], (quantisers.widths > 0).any(0) | (quantisers.centres != 0).any(0)
+    numbers = quantisers.numbers(coordinates[ids], tiers)
+    codebook = AxisCodebook(
+        np.where(counts[used] > 0, quantisers.prefixes, 0).astype(np.uint8),
+        quantisers.widths[:, on].astype(np.uint8, order="C"),
+        int(unit),
+        directions[np.append(True, on)],
+        (nearest_exponents(quantisers.steps / lengths) * (quantisers.widths > 0))[:, on],
+        np.sign(quantisers.centres[:, on]).astype(np.int64),
+        (nearest_exponents(np.abs(quantisers.centres) / lengths) * (quantisers.centres != 0))[:, on],
+    )
+    reached = np.tile(quantisers.centres[0].astype(np.float32), (len(weights), 1))
+    reached[ids] = quantisers.lows[tiers] + quantisers.steps[tiers] * numbers
+    coded = CodedVocabulary(codebook, ids, tiers, np.ascontiguousarray(numbers[:, on]))
+    return coded, origin + reached @ axes.astype(np.float32)
+
+
+def _frame(
+    space: Space, points: np.ndarray, weights: np.ndarray, copies: np.ndarray, axis_bits: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A unit's exponent, and in whole units the origin and the axes that may pay, each as exact as pays."""
+    origin = weighted_mean(points, weights * copies)
+    # The axes serve the values that get a code.
+    stakes = weights * np.square(points - origin).sum(1)
+    axes, energies = principal_axes(points - origin, weights * copies * stakes / (stakes + LEAST_STAKE))
+    count = np.count_nonzero(energies > axis_bits)
+    # Rounding a column to a grid g, as `_rounded` does, costs weight x (g x the whitening's diagonal)^2 / 12,
+    # and halving the grid costs a bit.
+    totals = np.append((weights * copies).sum(), energies[:count])
+    grids = np.sqrt(12 / np.log(4) / np.maximum(totals, 1e-30) / np.square(space.whitening.diagonal()).mean())
+    vectors = space.vectors_at(np.vstack([origin, axes[:count]]))
+    # The bounds keep an axis from vanishing, and the whole numbers within what float32 holds.
+    longest = np.maximum(np.abs(vectors).max(1), 1e-9 * grids.clip(max=1))
+    unit = nearest_exponents(grids[0].clip(longest[0] / 2**22, 1e9))
+    grids = np.append(from_exponents(unit), grids[1:].clip(longest[1:] / 2**12, longest[1:] / 3))
+    return unit, _rounded(vectors / grids[:, None], space.whitening)
+
+
+def _rounded(vectors: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+    """Whole numbers, where each column makes up for the errors of the later ones (Babai's nearest plane)."""
+    whole, errors = np.zeros(vectors.shape, np.int64), np.zeros(vectors.shape)
+    for column in reversed(range(vectors.shape[1])):
+        whole[:, column] = np.rint(vectors[:, column] + errors @ whitening[:, column] / whitening[column, column])
+        errors[:, column] = vectors[:, column] - whole[:, column]
+    return whole

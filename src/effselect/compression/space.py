@@ -1,0 +1,87 @@
+"""A vocabulary's vectors in the space where moving one costs its weight times the squared distance."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from effselect.compression.sensitivity import Sensitivities
+from effselect.compression.traffic import future_traffic
+
+# Gradients tell only of small moves, and a long one in a direction that they ignore still changes a network's output.
+# So every direction costs at least this share of the mean one.
+LEAST_COST = 0.03
+# A value's look-ups are taken to be as sensitive as its vocabulary's, as surely as this many of its own would show.
+PRIOR_LOOK_UPS = 2
+METRIC_LOOK_UPS = 20_000
+
+
+@dataclass(frozen=True)
+class Space:
+    """Arrays are per id of one vocabulary. The expected loss is half the sum of weights times squared distances."""
+
+    whitening: np.ndarray
+    """`[columns, columns]`, lower triangular: a vector times this is a point."""
+    points: np.ndarray
+    weights: np.ndarray
+    may_code: np.ndarray
+    """False for OOV and hashed rows, which have no key, and for padding, which has no weight either."""
+
+    @classmethod
+    def of(
+        cls,
+        vectors: np.ndarray,
+        vocabulary: int,
+        ids: slice,
+        passes: tuple[Sensitivities, Sensitivities],
+        is_value: np.ndarray,
+        is_padding: np.ndarray,
+    ) -> Self:
+        """`passes` are over the training rows and the held-out ones."""
+        samples = [each.occurrences[vocabulary] for each in passes]
+        gradients = np.concatenate(
+            [
+                part.gradients[:: 1 + len(part.ids) // METRIC_LOOK_UPS][
+                    ~is_padding[part.ids[:: 1 + len(part.ids) // METRIC_LOOK_UPS]]
+                ]
+                for part in samples
+            ],
+            dtype=float,
+        )
+        metric, identity = gradients.T @ gradients, np.eye(vectors.shape[1])
+        metric = metric / (metric.trace() or 1) + LEAST_COST / len(metric) * identity
+        whitening = np.linalg.cholesky(metric)
+        points = vectors @ whitening.astype(np.float32)
+
+        counts, squares = (sum(getattr(each, name)[ids] for each in passes) * ~is_padding for name in ("counts", "squares"))
+        per_look_up = (squares + PRIOR_LOOK_UPS * squares.sum() / max(counts.sum(), 1)) / (counts + PRIOR_LOOK_UPS)
+        distances = np.square(points - points.mean(0)).sum(1)
+        # A user's table has no OOV row, and so that id has no traffic.
+        has_row = is_value | (counts > 0)
+        weights = future_traffic(*passes, ids, distances) * per_look_up * has_row * ~is_padding
+        return cls(whitening, points, weights + 1e-30 * is_value, is_value & ~is_padding)
+
+    def vectors_at(self, points: np.ndarray) -> np.ndarray:
+        return points @ np.linalg.inv(self.whitening)
+
+
+def weighted_mean(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (weights / (weights.sum() or 1)).astype(np.float32) @ points
+
+
+def principal_axes(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`[axes, columns]`, and the weighted sum of squares along each, largest first. The points are about 0."""
+    total = weights.sum() or 1
+    energies, axes = np.linalg.eigh((points.T @ (points * (weights / total).astype(np.float32)[:, None])).astype(float))
+    return axes.T[::-1].astype(np.float32), np.maximum(energies[::-1], 0) * total
+
+
+def importance_sample(energies: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `most` places, and how many values each stands for. Those with the most at stake are all among them."""
+    if len(energies) <= most:
+        return np.arange(len(energies)), np.ones(len(energies))
+    chances = np.sqrt(energies) + 1e-30
+    for _ in range(4):
+        chances = np.minimum(chances * (most / chances.sum()), 1)
+    places = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
+    return places, 1 / chances[places]
