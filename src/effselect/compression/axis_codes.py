@@ -32,7 +32,9 @@ def axis_codes(space: Space, targets: np.ndarray, price: float) -> tuple[CodedVo
     coordinates = (targets - origin) @ np.linalg.pinv(axes).astype(np.float32)
 
     values = Values(coordinates, weights, space.may_code, np.ones(len(weights)))
-    quantisers = fitted_tiers(Values(*(each[sample] for each in values[:3]), copies), lengths, axis_bits)
+    quantisers = fitted_tiers(
+        Values(coordinates[sample], weights[sample], space.may_code[sample], copies), lengths, axis_bits
+    )
     tiers = quantisers.assigned(values)[0]
     ids, counts = np.flatnonzero(tiers != ABSENT), np.bincount(tiers + 1, minlength=len(quantisers.prefixes) + 1)[1:]
     # From the fewest bits up, as that stores best.

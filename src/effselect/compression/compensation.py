@@ -55,7 +55,9 @@ class Compensator:
             pulls -= curvatures * line
             # Products of different look-ups of one value show the variance of the true means.
             trust = 1 / (curvatures + 10 * curvatures.sum() / np.count_nonzero(curvatures))
-            variance = max((np.square(pulls) - noises) @ trust, 0) / max((np.square(curvatures) - repeats) @ trust, 1e-300)
+            variance = max((np.square(pulls) - noises) @ trust, 0) / max(
+                (np.square(curvatures) - repeats) @ trust, 1e-300
+            )
             shift[:] = line + pulls * variance / (curvatures * variance + noises.sum() / curvatures.sum() + 1e-300)
             _add(self.ids, self.examples, gradients, shift, errors)
         return shifts.T @ self.axes

@@ -33,11 +33,20 @@ class Planner:
 
     @classmethod
     def of(
-        cls, learner: Learner[Any], train: Any, held_out: Any, padding: np.ndarray, head_weights: np.ndarray, coder: Coder
+        cls,
+        learner: Learner[Any],
+        train: Any,
+        held_out: Any,
+        padding: np.ndarray,
+        head_weights: np.ndarray,
+        coder: Coder,
     ) -> Self:
         """It runs the model forwards and backwards over both sets of examples."""
         layout, joined = learner.layout, JoinedTables(learner.layout, learner.tables())
-        passes = sensitivities(learner, train, joined, head_weights), sensitivities(learner, held_out, joined, head_weights)
+        passes = (
+            sensitivities(learner, train, joined, head_weights),
+            sensitivities(learner, held_out, joined, head_weights),
+        )
         is_value, spaces = layout.value_mask(), []
         for number in range(len(layout.sizes)):
             ids = joined.ids_of(number)

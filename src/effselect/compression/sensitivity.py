@@ -57,7 +57,7 @@ class Sensitivities:
     """Per id, the share of the batches that had passed at its last look-up."""
     examples: Examples
     occurrences: Sequence[Occurrences]
-    """These two are of an evenly spread sample of the batches. The second is per vocabulary, with ids from its start."""
+    """These two are of an evenly spread sample of batches. The second is per vocabulary, with ids from its start."""
 
 
 def sensitivities(
@@ -108,13 +108,16 @@ def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray, every: 
     scales[::every] = outputs.new_tensor(head_weights)
     roots = (trace.targets.curvatures(outputs) * scales).sqrt()
     label_steps = -trace.targets.slopes(outputs) * scales / roots.clamp_min(1e-12)
-    arrays = (each.flatten().cpu().numpy() for each in (roots, roots * outputs, label_steps))
+    ones, scaled, steps = (each.flatten().cpu().numpy() for each in (roots, roots * outputs, label_steps))
     look_ups = [
-        (group, Occurrences(ids, np.full(len(ids), UNKNOWN_EXAMPLE) if rows is None else rows * heads + head, gradients))
+        (
+            group,
+            Occurrences(ids, np.full(len(ids), UNKNOWN_EXAMPLE) if rows is None else rows * heads + head, gradients),
+        )
         for head in range(heads)
         for group, ids, rows, gradients in _joined_look_ups(trace, trace.gradients(head, roots), joined)
     ]
-    return _Batch(Examples(*arrays, np.tile(np.arange(heads), len(outputs))), look_ups)
+    return _Batch(Examples(ones, scaled, steps, np.tile(np.arange(heads), len(outputs))), look_ups)
 
 
 def _joined_look_ups(
@@ -147,14 +150,16 @@ def _by_vocabulary(batches: Sequence[_Batch], joined: JoinedTables) -> list[Occu
     for group in range(len(joined.groups)):
         own = sizes[groups == group]
         places[groups == group], indices = own.cumsum() - own, np.empty((2, own.sum()), np.int32)
-        arrays.append(Occurrences(*indices, np.empty((own.sum(), joined.columns(group)), np.float32)))
+        arrays.append(Occurrences(indices[0], indices[1], np.empty((own.sum(), joined.columns(group)), np.float32)))
     starts = places.copy()
     for batch in batches:
         for group, (ids, examples, gradients) in batch.look_ups:
             examples = np.where(examples == UNKNOWN_EXAMPLE, examples, examples + first_example)
             _scatter(vocabulary_of_ids[ids], ids, examples, gradients, places, *arrays[group])
         first_example += len(batch.examples.ones)
-    parts = (Occurrences(*(a[start:end] for a in arrays[g])) for g, start, end in zip(groups, starts, places, strict=True))
+    parts = (
+        Occurrences(*(a[start:end] for a in arrays[g])) for g, start, end in zip(groups, starts, places, strict=True)
+    )
     return [part._replace(ids=part.ids - np.int32(start)) for part, start in zip(parts, layout.starts, strict=True)]
 
 

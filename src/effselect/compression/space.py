@@ -53,7 +53,9 @@ class Space:
         whitening = np.linalg.cholesky(metric)
         points = vectors @ whitening.astype(np.float32)
 
-        counts, squares = (sum(getattr(each, name)[ids] for each in passes) * ~is_padding for name in ("counts", "squares"))
+        counts, squares = (
+            sum(getattr(each, name)[ids] for each in passes) * ~is_padding for name in ("counts", "squares")
+        )
         per_look_up = (squares + PRIOR_LOOK_UPS * squares.sum() / max(counts.sum(), 1)) / (counts + PRIOR_LOOK_UPS)
         distances = np.square(points - points.mean(0)).sum(1)
         # A user's table has no OOV row, and so that id has no traffic.

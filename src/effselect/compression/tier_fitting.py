@@ -140,7 +140,9 @@ def _refitted(
     variances = np.maximum(level_squares - has_centre * np.square(levels) / totals, 1e-6 * totals)
     steps = _rounded(np.maximum(products - has_centre * levels * means, 0) / variances, lengths) * (widths > 0)
     centres = _rounded(has_centre * (means - steps * levels / totals), lengths)
-    savings = centres * (2 * sums - centres * totals - 2 * steps * levels) + steps * (2 * products - steps * level_squares)
+    savings = centres * (2 * sums - centres * totals - 2 * steps * levels) + steps * (
+        2 * products - steps * level_squares
+    )
     savings -= counts[:, None] * widths + STEP_BITS * (widths > 0) + CENTRE_BITS * has_centre
     best = savings.reshape(2 * 4, *means.shape).argmax(0)[None]
     widths, centres, steps, savings = (
@@ -217,7 +219,12 @@ def _assign(
 
 @kernel(fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 def _moments(
-    coordinates: np.ndarray, weights: np.ndarray, tiers: np.ndarray, lows: np.ndarray, steps: np.ndarray, tops: np.ndarray
+    coordinates: np.ndarray,
+    weights: np.ndarray,
+    tiers: np.ndarray,
+    lows: np.ndarray,
+    steps: np.ndarray,
+    tops: np.ndarray,
 ) -> np.ndarray:
     """For `[candidates, tiers, axes]` quantisers, the weighted sums of q, q q, q x, x and x x.
 

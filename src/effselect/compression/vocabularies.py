@@ -13,7 +13,7 @@ from effselect.models.tensors import gather_rows
 
 @dataclass(frozen=True)
 class JoinedTables:
-    """Tables that have the same ids, such as a deep and a wide one, are read as one, with their columns side by side."""
+    """Tables with the same ids, such as a deep and a wide one, are read as one, with their columns side by side."""
 
     layout: Layout
     tables: Sequence[EmbeddingTable]
@@ -29,7 +29,7 @@ class JoinedTables:
     @cached_property
     def places(self) -> dict[int, tuple[int, slice]]:
         """By table, its group and its columns there."""
-        places = {}
+        places: dict[int, tuple[int, slice]] = {}
         for group, numbers in enumerate(self.groups):
             ends = np.cumsum([0] + [self.tables[number].weights.shape[1] for number in numbers]).tolist()
             places |= {number: (group, slice(*ends[at : at + 2])) for at, number in enumerate(numbers)}

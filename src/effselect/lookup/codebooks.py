@@ -96,8 +96,8 @@ class AxisCodebook(Tiers):
         origin, basis, signs = read(1, columns), read(directions - 1, columns), read(directions - 1, tiers)
         prefix_bits, widths = read(tiers).cumsum(), read(*signs.shape).cumsum(1)
         steps, centres = np.zeros((2, *signs.shape), np.int64)
-        steps[widths > 0] = read(np.count_nonzero(widths)).cumsum() - RANGE_PER_BIT * widths[widths > 0]
-        centres[signs != 0] = read(np.count_nonzero(signs)).cumsum()
+        steps[widths > 0] = read(int((widths > 0).sum())).cumsum() - RANGE_PER_BIT * widths[widths > 0]
+        centres[signs != 0] = read(int((signs != 0).sum())).cumsum()
         bits = prefix_bits.astype(np.uint8), widths.T.astype(np.uint8, order="C")
         return cls(*bits, unit_exponent, np.vstack([origin, basis]), steps.T, signs.T, centres.T)
 

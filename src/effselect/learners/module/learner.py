@@ -151,7 +151,9 @@ class ModuleLearner:
         tables, numbers = [], {name: number for number, name in enumerate(self.ids.of_rows)}
         for name, parts in calls.items():
             ids, leaves, distances = zip(*parts, strict=True)
-            tables.append(LookUps(np.concatenate(ids), leaves, torch.cat(distances), None, examples[name], numbers[name]))
+            tables.append(
+                LookUps(np.concatenate(ids), leaves, torch.cat(distances), None, examples[name], numbers[name])
+            )
         return Trace(outputs, result.targets(self.task).map(outputs.new_tensor), tables)
 
 
