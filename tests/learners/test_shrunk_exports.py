@@ -120,6 +120,24 @@ def test_ids_that_the_original_refuses_are_refused(smaller, form, table, wrong):
         smaller.get_submodule(table)(ids)
 
 
+@pytest.mark.parametrize("padding", [None, 3])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_bags_of_codes_pool_as_pytorch_does_and_export_for_any_length(mode, padding):
+    torch.manual_seed(0)
+    options = {"mode": mode, "padding_idx": padding, "include_last_offset": True}
+    splits = {name: [torch.randint(99, (300, 2))] for name in ("train", "valid")}
+    coded = effselect.compress_model(
+        nn.EmbeddingBag(99, 16, **options), lambda bags, ids: bags(ids).sum(1), **splits, size="3x", output="logit"
+    ).model
+    plain = nn.EmbeddingBag.from_pretrained(coded(torch.arange(99)[:, None]), **options)
+    ids, offsets = torch.tensor([3, 3, 5, 3, 7, 98, 0]), torch.tensor([0, 2, 2, 5, 7])
+    exported = torch.export.export(coded, (ids[:5], offsets[:4]), dynamic_shapes=DYNAMIC[:2]).module()
+    for bags in (coded, exported, torch.jit.script(coded)):
+        torch.testing.assert_close(bags(ids, offsets), plain(ids, offsets))
+    for given_ids in ((ids[:0], 0 * offsets), (ids.int(), offsets.int(), torch.rand(7) if mode == "sum" else None)):
+        torch.testing.assert_close(coded(*given_ids), plain(*given_ids))
+
+
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.sets(st.integers(0, 39)))
 def test_both_searches_equal_a_dictionary(kept):

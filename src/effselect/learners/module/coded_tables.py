@@ -1,6 +1,7 @@
 """Modules that take the place of a table, and decode each id's vector from its code."""
 
 import copy
+import math
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -52,17 +53,27 @@ def pooled(
     padding_idx: int | None,
 ) -> Tensor:
     """What an `nn.EmbeddingBag` with these settings gives, from `[ids, dim]` vectors that are looked up already."""
-    # Counted by a sum, as tracers would keep the length of an `arange`. Place 0 is for padding.
-    places = torch.ones_like(ids, dtype=torch.int64).reshape(-1).cumsum(0).reshape_as(ids)
-    if padding_idx is not None:
-        places = places.masked_fill(ids == padding_idx, 0)
+    if padding_idx is None:
+        return _bags(vectors, ids, offsets, per_sample_weights, mode, include_last_offset)
+    # Given a padding_idx, embedding_bag would fix the number of ids in an exported graph.
+    is_padding, neutral = (ids == padding_idx).reshape(-1, 1), -math.inf if mode == "max" else 0.0
+    bags = _bags(vectors.masked_fill(is_padding, neutral), ids, offsets, per_sample_weights, mode, include_last_offset)
+    if mode == "mean":
+        real_shares = _bags((~is_padding).type_as(vectors), ids, offsets, None, mode, include_last_offset)
+        return bags / real_shares.masked_fill(real_shares == 0, 1)
+    return bags.masked_fill(bags == neutral, 0) if mode == "max" else bags
+
+
+def _bags(
+    vectors: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor | None, mode: str, include_last_offset: bool
+) -> Tensor:
     return functional.embedding_bag(
-        places,
-        functional.pad(vectors, (0, 0, 1, 0)),
+        # Counted by a sum, as tracers would keep the length of an `arange`.
+        torch.ones_like(ids, dtype=torch.int64).reshape(-1).cumsum(0).reshape_as(ids) - 1,
+        vectors,
         None if offsets is None else offsets.long(),
         norm_type=2.0,  # torch.fx records the default, 2, which TorchScript then refuses
         mode=mode,
-        per_sample_weights=per_sample_weights,
+        per_sample_weights=weights,
         include_last_offset=include_last_offset,
-        padding_idx=None if padding_idx is None else 0,
     )
