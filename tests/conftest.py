@@ -33,3 +33,15 @@ def file(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def nothing_smaller_holds(monkeypatch):
+    """Makes the search of `compress` end without a plan."""
+    from effselect.compression.search import Outcome
+    from effselect.selection.gate import Gate
+
+    def compressed(problem, options, pack):
+        return Outcome(None, None, Gate(problem.full, problem.full_bytes, problem.judging, 0.001).full.verdict, [])
+
+    monkeypatch.setattr("effselect.jobs.compress.compressed", compressed)

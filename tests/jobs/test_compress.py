@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,10 +9,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 import effselect
 from effselect import GateError, InputError
 from effselect.compression import search
+from effselect.compression.plan import CodedVocabulary, Plan
 from effselect.jobs import compress as job
+from effselect.lookup.codebooks import RowCodebook
 from effselect.lookup.keys import value_keys
 from effselect.models.backbones import BACKBONES
-from effselect.selection.gate import Gate
 from effselect.training.dense_adam import DenseAdam
 
 LOOSE = QUICK | {"max_auc_drop": 0.05}
@@ -34,10 +37,6 @@ def assert_predicts_its_metrics(run, rows):
     assert log_loss(rows["click"], predicted) == pytest.approx(stored["logloss"], abs=1e-6)
 
 
-def keeping_the_full_model(problem, options, pack):
-    return search.Outcome(None, None, Gate(problem.full, problem.full_bytes, problem.judging, 0.001).full.verdict, [])
-
-
 def test_the_recorded_figures_are_those_of_the_stored_model(run):
     assert_predicts_its_metrics(effselect.load(run.path), LATER)
     record = run.record
@@ -50,12 +49,14 @@ def test_the_recorded_figures_are_those_of_the_stored_model(run):
     assert "smaller than the full model's" in record["summary"]
 
 
-def test_the_gate_sees_the_chance_hits_that_predict_has(monkeypatch):
-    judged = []
+def test_the_gate_sees_the_chance_hits_and_tuned_weights_that_predict_has(monkeypatch):
+    judged, tuned = [], {}
 
     def with_one_check_bit(problem, options, pack):
         outcome = search.compressed(problem, options, pack)
-        plan = with_short_prefixes(outcome.plan)
+        name, weights = next(problem.full.model.named_parameters())
+        tuned[name] = weights.detach() * 2
+        plan = replace(with_short_prefixes(outcome.plan), tuned_weights=tuned)
         judged.append((packed := pack(plan)).predict(problem.judging).outputs[:, 0])
         return search.Outcome(packed, plan, outcome.verdict, outcome.trials)
 
@@ -63,6 +64,7 @@ def test_the_gate_sees_the_chance_hits_that_predict_has(monkeypatch):
     run = effselect.compress(ROWS, valid=LATER[:700], test=LATER[700:], size="2x", form="rows", **QUICK)
     assert (run.encode(LATER)["item"].gather_every(2, 1) > 0).mean() > 0.2
     assert_predicts_its_metrics(run, LATER[700:])
+    assert all(run.predictor.model.get_parameter(name).equal(weights) for name, weights in tuned.items())
     predicted = run.predict(LATER[:700])
     assert np.abs(np.log(predicted / (1 - predicted)) - judged[0][:, None]).min(1).max() < 1e-5
 
@@ -73,10 +75,10 @@ def with_short_prefixes(plan):
     for coded in plan.vocabularies:
         book, rows = coded.codebook, coded.codebook.row_numbers(coded.tiers, coded.numbers)
         widths = np.uint8([[0], [(len(book.rows) - 1).bit_length()]])
-        book = type(book)(np.uint8([1, 1]), widths, book.rows)
+        book = RowCodebook(np.uint8([1, 1]), widths, book.rows)
         numbers = np.maximum(rows - 1, 0)[:, None].astype(np.int32)
-        vocabularies.append(type(coded)(book, coded.ids, (rows > 0).astype(np.uint8), numbers))
-    return type(plan)(vocabularies, plan.tuned_weights)
+        vocabularies.append(CodedVocabulary(book, coded.ids, (rows > 0).astype(np.uint8), numbers))
+    return Plan(vocabularies)
 
 
 def test_the_full_model_is_that_of_select(run):
@@ -126,8 +128,7 @@ def test_nothing_trains_anew_on_it(run, tmp_path):
         effselect.compress(ROWS, base=run)
 
 
-def test_where_nothing_smaller_holds_the_full_model_is_kept_exactly(monkeypatch):
-    monkeypatch.setattr(job, "compressed", keeping_the_full_model)
+def test_where_nothing_smaller_holds_the_full_model_is_kept_exactly(nothing_smaller_holds):
     run = effselect.compress(ROWS, test=LATER, **LISTS, **QUICK)
     assert run.metrics["selected"] == run.metrics["full"]
     assert_predicts_its_metrics(run, LATER)

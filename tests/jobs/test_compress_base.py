@@ -8,10 +8,7 @@ from sklearn.metrics import log_loss
 
 import effselect
 from effselect import GateError, InputError
-from effselect.compression.search import Outcome
-from effselect.jobs import compress as job
 from effselect.runs.summary import caveats
-from effselect.selection.gate import Gate
 
 ROWS, NEXT_DAY = with_history(clicks()), with_history(GENERATOR.frame(3000, day=1))
 SELECT = QUICK | {"keep": "40%", "method": "frequency", "shared": "item+history", "seed": 3}
@@ -26,14 +23,6 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def base(data):
     return effselect.select(data, **SELECT)
-
-
-@pytest.fixture
-def keeps_the_full_model(monkeypatch):
-    def compressed(problem, options, pack):
-        return Outcome(None, None, Gate(problem.full, problem.full_bytes, problem.judging, 0.001).full.verdict, [])
-
-    monkeypatch.setattr(job, "compressed", compressed)
 
 
 def assert_starts_from(run, base):
@@ -56,7 +45,7 @@ def test_it_has_the_bases_model_and_split_and_says_what_each_ratio_is_against(ba
         run.write_predictions(NEXT_DAY, data, overwrite=True)
 
 
-@pytest.mark.usefixtures("keeps_the_full_model")
+@pytest.mark.usefixtures("nothing_smaller_holds")
 def test_a_refresh_is_a_base(base):
     refreshed = effselect.select(NEXT_DAY, previous=base, keep="100", max_auc_drop=0.3)
     run = effselect.compress(NEXT_DAY, base=refreshed)
@@ -85,7 +74,7 @@ def test_hashed_rows_are_part_of_the_base(data, request):
     run = effselect.compress(data, base=base, size="1x")
     assert_starts_from(run, base)
     assert run.record["values"]["candidates"] > len(base.vocabulary)
-    request.getfixturevalue("keeps_the_full_model")
+    request.getfixturevalue("nothing_smaller_holds")
     with pytest.raises(GateError, match="hashed rows"):
         effselect.compress(data, base=base)
 

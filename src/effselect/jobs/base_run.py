@@ -25,7 +25,7 @@ from effselect.refresh.new_rows import Delivery, has_both_classes
 from effselect.runs.inheriting import ROLES
 from effselect.runs.inputs import file_digests, named_sources, recorded_digests
 from effselect.runs.record import MODEL
-from effselect.runs.record_types import RefreshRecord
+from effselect.runs.record_types import InteractionsRecord, RefreshRecord
 from effselect.runs.run import Run
 from effselect.runs.values import candidate_values
 from effselect.training.options import TrainingOptions
@@ -79,7 +79,7 @@ def unlearned_rows(dataset: Dataset, base: Run, settings: Settings) -> HeldOutRo
     # A refresh that left rows out has split the others afresh.
     is_own_split = is_own and not (isinstance(record, RefreshRecord) and any(record.left_out_rows.values()))
     if is_own_split and not (isinstance(record, RefreshRecord) and "valid" in given):
-        return HeldOutRows(dataset, times)
+        return HeldOutRows(dataset, times, isinstance(record, InteractionsRecord) and record.may_overlap)
     if not (learned := LearnedRows.of(base)).deliveries:
         are_given = {"valid", "test"} <= given.keys()
         return HeldOutRows(dataset, times, not is_own_split and (are_given or may_overlap(dataset, base)))

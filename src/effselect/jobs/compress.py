@@ -18,6 +18,7 @@ from effselect.learners.built_in import BuiltInLearner
 from effselect.options import Given, picked
 from effselect.reading.read import read
 from effselect.reading.splits.events import later_validation_times
+from effselect.runs.compressed_run import CompressedRun
 from effselect.runs.compression_summary import BASE_FULL
 from effselect.runs.figures import Bytes
 from effselect.runs.gate_figures import bytes_gate
@@ -25,13 +26,12 @@ from effselect.runs.inheriting import earlier_run, require_unchanged
 from effselect.runs.json_form import to_json
 from effselect.runs.record import VOCABULARY
 from effselect.runs.record_types import CompressRunRecord, TableRecord
-from effselect.runs.run import Run
 from effselect.runs.values import candidate_values
 from effselect.selection.holdout import set_aside
 
 
 @takes(CompressArguments)
-def compress(options: Given) -> Run:
+def compress(options: Given) -> CompressedRun:
     """Train a model, or take that of `base`, give each value only the bits that it earns, and return the run.
 
     `data` and the options are as for `select`. `run.lookup` turns a value's key into its vector.
@@ -57,6 +57,9 @@ class _CompressJob(TableJob):
             self.reading = replace(self.reading, time=None, seed=base.split_seed)
             if "model" not in base.typed_record.settings:
                 del self.recorded["model"]
+
+    def load(self, path: Path) -> CompressedRun:
+        return CompressedRun(path, device=self.settings.hardware.device)
 
     def inputs(self) -> list[Path]:
         return [*super().inputs(), *([self.base.path] if self.base else [])]

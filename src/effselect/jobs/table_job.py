@@ -16,7 +16,6 @@ from effselect.lookup.table import Lookup
 from effselect.models.click_model import ClickModel
 from effselect.reading.read import rows_digest
 from effselect.runs.figures import ValueCounts
-from effselect.runs.loading import load
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import INTERACTIONS, LOOKUP, MODEL, REPORT, SCHEMA, SCORES
 from effselect.runs.record_types import CompressRecord, InteractionsRecord, SelectRecord, TableRecord
@@ -40,7 +39,7 @@ class RunContents:
 
 class TableJob(TrainingJob[RunContents]):
     def load(self, path: Path) -> Run:
-        return load(path, device=self.settings.hardware.device)
+        return Run(path, device=self.settings.hardware.device)
 
     def check(self) -> None:
         super().check()
