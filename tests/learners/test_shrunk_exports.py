@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -105,8 +106,9 @@ def test_quantize_dynamic_quantises_the_tables(smaller):
     assert [name for name, _ in quantised.named_parameters()] == ["top.weight", "top.bias"]
     assert effselect.table_bytes(quantised) < effselect.table_bytes(smaller) - smaller.fused.weight.nbytes / 4
     for name, ids in (("item", torch.arange(ITEMS)), ("fused", torch.arange(ITEMS + NOISE)), ("bags", inputs(50)[2])):
-        table = quantised.get_submodule(name)
-        torch.testing.assert_close(table(ids), smaller.get_submodule(name)(ids), atol=0.05, rtol=0)
+        table, before = quantised.get_submodule(name), smaller.get_submodule(name)
+        step = np.ptp(before.weight.detach().numpy(), axis=1).max() / 255
+        torch.testing.assert_close(table(ids), before(ids), atol=0.51 * step * ids[0].numel(), rtol=0)
     assert torch.equal(torch.jit.script(quantised.item)(torch.arange(ITEMS)), quantised.item(torch.arange(ITEMS)))
 
 

@@ -114,6 +114,11 @@ def compress_model(
             )
         chosen = time.perf_counter()
         record = compression_record(model, full, examples, outcome, settings)
+        if outcome.packed and not outcome.packed.is_finite:
+            raise DivergedError(
+                "With the compressed tables, some predictions are not finite. The model may divide by a number that "
+                "its vectors can make 0. Add a small constant to that, or allow more bytes."
+            )
         smaller = outcome.packed.model() if outcome.packed else with_tables(model, {})
         files = list(key_files(texts, full.ids, outcome.packed))
     is_proved = record.is_compressed and record.is_labelled and record.gate.passed

@@ -1,6 +1,7 @@
 """A plan as the modules that would ship, in the user's own model."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -42,6 +43,8 @@ class PackedModel(Generic[M]):
         ):
             self.tables |= zip(group.tables, self._replacements(group, vocabularies, stored), strict=True)
         self._known: dict[int, tuple[Batches, Predictions]] = {}
+        self.is_finite = True
+        """Whether all its predictions have been. A model may divide by a sum of vectors that is now 0."""
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +66,11 @@ class PackedModel(Generic[M]):
             shared = [weight for weight in self._weights.values() if id(weight) not in tuned]
             copied = copy_for_scoring(self._original, shared, replaced_parts(self._original, self.tables))
             model = self._tuned(checked_copy(copied, self.tables))
-            self._known[id(examples)] = examples, self._examples.predictions(model, examples, self._task)
+            found = self._examples.predictions(model, examples, self._task)
+            if not np.isfinite(found.outputs).all():
+                # The gate needs numbers, and fails those of a model that knows nothing.
+                self.is_finite, found = False, replace(found, outputs=np.zeros_like(found.outputs))
+            self._known[id(examples)] = examples, found
         return self._known[id(examples)][1]
 
     def model(self) -> M:
