@@ -1,4 +1,4 @@
-"""What `IdDecoder` and its tables compute, as compiled loops: on a CPU, tensor operations take several times as long."""
+"""What `IdDecoder` and its tables compute, as compiled loops, which on a CPU are several times as fast."""
 
 from typing import Any, NamedTuple, Self
 
@@ -30,13 +30,17 @@ class CodeArrays(NamedTuple):
     places: np.ndarray
     shifts: np.ndarray
     masks: np.ndarray
+    axis_counts: np.ndarray
+    """Per tier, how many axes there are up to its last with any bits."""
 
     @classmethod
     def of(cls, stored: np.ndarray, code_map: CodeMap, ranges: IdRanges) -> Self:
         layout, shards = code_map.layout, code_map.function.shards.T.copy()
         shards[:, 0] += 8 * (len(stored) - len(code_map.function.bits))
         hashing = (np.array(ranges.field_starts, np.int64), code_map.salts.T.copy(), shards)
-        return cls(stored, *hashing, layout.span_ends, layout.span_tiers, layout.places, layout.shifts, layout.masks)
+        axis_counts = ((layout.widths > 0) * np.arange(1, layout.widths.shape[1] + 1)).max(1)
+        numbers = (layout.places, layout.shifts, layout.masks, axis_counts)
+        return cls(stored, *hashing, layout.span_ends, layout.span_tiers, *numbers)
 
 
 @intrinsic
@@ -108,10 +112,10 @@ def fill_vectors(
     bases: np.ndarray,
 ) -> bool:
     """Fills `[ids, width]`. Returns False at an id that the table lacks. `arrays` is `CodeArrays` as a plain tuple."""
-    stored, field_starts, salts, shards, span_ends, span_tiers, places, shifts, masks = arrays
+    stored, field_starts, salts, shards, span_ends, span_tiers, places, shifts, masks, axis_counts = arrays
     width, skipped = vectors.shape[1], np.uint64(first_column)
     last_rows = np.zeros(_REMEMBERED, np.uint32)
-    axes, lengths = np.zeros(masks.shape[1] + 3, np.uint32), np.zeros(masks.shape[1] + 3, np.float32)
+    lengths, last_axis = np.zeros(masks.shape[1] + 3, np.float32), masks.shape[1] - 1
     for row in range(len(ids)):
         key = ids[row]
         if key < 0 or key >= num_embeddings:
@@ -123,25 +127,24 @@ def fill_vectors(
             continue
         last_rows[key % _REMEMBERED] = row
 
-        vocabulary, place, count = _vocabulary_of(key, field_starts), np.int64(0), 0
+        vocabulary, place = _vocabulary_of(key, field_starts), np.int64(0)
         hashed = _hashed(key, vocabulary, salts, shards)
         word = _word(hashed, place, stored)
         tier = _tier_of(word, vocabulary, span_ends, span_tiers)
-        for axis in range(masks.shape[1]):
+        count = axis_counts[tier]
+        for axis in range(count):
             if places[tier, axis] != place:
                 place = places[tier, axis]
                 word = _word(hashed, place, stored)
-            axes[count] = axis
-            lengths[count] = np.float32(word >> shifts[tier, axis] & masks[tier, axis]) * steps[tier, axis]
-            count += lengths[count] != 0
+            lengths[axis] = np.float32(word >> shifts[tier, axis] & masks[tier, axis]) * steps[tier, axis]
         lengths[count] = lengths[count + 1] = lengths[count + 2] = 0
 
         for column in range(width):
             vectors[row, column] = corners[tier, skipped + np.uint64(column)]
         # Four axes in a pass over the columns, since starting a pass takes longer than its arithmetic.
-        for at in range(0, count, 4):
-            first, second, third, fourth = axes[at], axes[at + 1], axes[at + 2], axes[at + 3]
-            four = lengths[at], lengths[at + 1], lengths[at + 2], lengths[at + 3]
+        for first in range(0, count, 4):
+            second, third, fourth = min(first + 1, last_axis), min(first + 2, last_axis), min(first + 3, last_axis)
+            four = lengths[first], lengths[first + 1], lengths[first + 2], lengths[first + 3]
             for column in range(width):
                 source = skipped + np.uint64(column)
                 vectors[row, column] += (
@@ -164,7 +167,7 @@ def fill_rows(
     row_starts: np.ndarray,
 ) -> bool:
     """Fills `[ids]` with rows of the whole table. Returns False at an id that the table lacks."""
-    stored, field_starts, salts, shards, span_ends, span_tiers, places, shifts, masks = arrays
+    stored, field_starts, salts, shards, span_ends, span_tiers, places, shifts, masks, _ = arrays
     for row in range(len(ids)):
         key = ids[row]
         if key < 0 or key >= num_embeddings:
