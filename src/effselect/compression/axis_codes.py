@@ -53,10 +53,36 @@ def axis_codes(space: Space, targets: np.ndarray, price: float) -> tuple[CodedVo
         np.sign(quantisers.centres[:, on]).astype(np.int64),
         (nearest_exponents(np.abs(quantisers.centres) / lengths) * (quantisers.centres != 0))[:, on],
     )
-    reached = np.tile(quantisers.centres[0].astype(np.float32), (len(weights), 1))
-    reached[ids] = quantisers.lows[tiers] + quantisers.steps[tiers] * numbers
-    coded = CodedVocabulary(codebook, ids, tiers, np.ascontiguousarray(numbers[:, on]))
-    return coded, origin + reached @ axes.astype(np.float32)
+    coded = _with_exact_default(CodedVocabulary(codebook, ids, tiers, numbers[:, on]), space, targets, weights)
+    return coded, _reached(coded, space)
+
+
+def _reached(coded: CodedVocabulary, space: Space) -> np.ndarray:
+    whitening = space.whitening.astype(np.float32)
+    default = coded.codebook.vectors(np.zeros(1, int), np.zeros((1, coded.numbers.shape[1]))) @ whitening
+    points = default.repeat(len(space.weights), 0)
+    points[coded.ids] = coded.codebook.vectors(coded.tiers, coded.numbers) @ whitening
+    return points
+
+
+def _with_exact_default(
+    coded: CodedVocabulary, space: Space, targets: np.ndarray, weights: np.ndarray
+) -> CodedVocabulary:
+    """With one more axis for tier 0 alone, if that pays: the vector of unknown values can be heavy and far out."""
+    book, weights = coded.codebook, weights.copy()
+    assert isinstance(book, AxisCodebook)
+    weights[coded.ids[coded.tiers > 0]] = 0
+    miss = weighted_mean(targets, weights) - (book.origin + book.lows[0] @ book.basis) @ space.whitening
+    direction = _rounded(space.vectors_at(miss[None]) / from_exponents(np.array(book.unit_exponent)), space.whitening)
+    if weights.sum() * (miss @ miss) < BITS_PER_COLUMN * len(miss) or not direction.any():
+        return coded
+    widths, steps, signs, centres, numbers = (
+        np.pad(each, ((0, 0), (0, 1)))
+        for each in (book.widths, book.step_exponents, book.centre_signs, book.centre_exponents, coded.numbers)
+    )
+    signs[0, -1], directions = 1, np.vstack([book.directions, direction])
+    book = AxisCodebook(book.prefix_bits, widths, book.unit_exponent, directions, steps, signs, centres)
+    return CodedVocabulary(book, coded.ids, coded.tiers, numbers)
 
 
 def _frame(

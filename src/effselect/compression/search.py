@@ -24,8 +24,8 @@ from effselect.selection.verdict import Verdict
 
 logger = logging.getLogger(__name__)
 
-# The planner's quadratic loss that usually comes to one unit of AUC.
-LOSS_PER_AUC = 0.3
+# The first plan aims at this share of the limit: the gate keeps a margin, and the planner's estimate is too low.
+FIRST_SHARE = 0.2
 # The loss grows about as this power of the price, and the bytes as that one.
 LOSS_POWER, BYTES_POWER = 0.8, -0.4
 LONGEST_STEP = 16
@@ -104,14 +104,15 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
     )
     coder: Coder = partial(shared_rows, is_exact=problem.needs_exact_rows) if options.form == "rows" else axis_codes
     padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
-    planner = Planner.of(problem.full, problem.train, problem.held_out, padding, gate.head_weights, coder)
+    tolerated = ranks.on_first(gate.tolerated_losses)
+    planner = Planner.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated, coder)
 
     def attempt(price: float) -> _Attempt[P]:
         # Processors may round differently, and all ranks must ship the same plan.
         plan = ranks.on_first(lambda: planner.plan(price))
         return _Attempt(price, plan, pack(plan))
 
-    price = planner.price_for(LOSS_PER_AUC * tolerance)
+    price = planner.price_for(FIRST_SHARE * tolerance * len(tolerated) ** 0.5)
     with progress.task("Compressing"):
         if (most_bytes := options.most_bytes(problem.full_bytes)) is None:
             chosen = _smallest_passing(gate, attempt, price)

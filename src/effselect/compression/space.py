@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from effselect.compression.sensitivity import Sensitivities
+from effselect.compression.sensitivity import Occurrences, Sensitivities
 from effselect.compression.traffic import future_traffic
 
 # Gradients tell only of small moves, and a long one in a direction that they ignore still changes a network's output.
@@ -38,16 +38,7 @@ class Space:
         is_padding: np.ndarray,
     ) -> Self:
         """`passes` are over the training rows and the held-out ones."""
-        samples = [each.occurrences[vocabulary] for each in passes]
-        gradients = np.concatenate(
-            [
-                part.gradients[:: 1 + len(part.ids) // METRIC_LOOK_UPS][
-                    ~is_padding[part.ids[:: 1 + len(part.ids) // METRIC_LOOK_UPS]]
-                ]
-                for part in samples
-            ],
-            dtype=float,
-        )
+        gradients = np.concatenate([_some(each.occurrences[vocabulary], is_padding) for each in passes], dtype=float)
         metric, identity = gradients.T @ gradients, np.eye(vectors.shape[1])
         metric = metric / (metric.trace() or 1) + LEAST_COST / len(metric) * identity
         whitening = np.linalg.cholesky(metric)
@@ -56,7 +47,10 @@ class Space:
         counts, squares = (
             sum(getattr(each, name)[ids] for each in passes) * ~is_padding for name in ("counts", "squares")
         )
-        per_look_up = (squares + PRIOR_LOOK_UPS * squares.sum() / max(counts.sum(), 1)) / (counts + PRIOR_LOOK_UPS)
+        usual = squares.sum() / max(counts.sum(), 1)
+        per_look_up = (squares + PRIOR_LOOK_UPS * usual) / (counts + PRIOR_LOOK_UPS)
+        # A chance hit takes an unknown value far away, to where the model is as sensitive as for any other.
+        per_look_up[~is_value] = np.maximum(per_look_up[~is_value], usual)
         distances = np.square(points - points.mean(0)).sum(1)
         # A user's table has no OOV row, and so that id has no traffic.
         has_row = is_value | (counts > 0)
@@ -65,6 +59,12 @@ class Space:
 
     def vectors_at(self, points: np.ndarray) -> np.ndarray:
         return points @ np.linalg.inv(self.whitening)
+
+
+def _some(occurrences: Occurrences, is_padding: np.ndarray) -> np.ndarray:
+    """Enough of the gradients for a metric."""
+    spread = slice(None, None, 1 + len(occurrences.ids) // METRIC_LOOK_UPS)
+    return occurrences.gradients[spread][~is_padding[occurrences.ids[spread]]]
 
 
 def weighted_mean(points: np.ndarray, weights: np.ndarray) -> np.ndarray:

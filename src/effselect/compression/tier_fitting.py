@@ -21,6 +21,9 @@ ROUNDS, WHOLE_PREFIX_ROUNDS = 7, 2
 WIDEST = 12
 # For each width, the best step of a uniform quantiser for a standard normal (Max, 1960; extrapolated from 9 bits).
 NORMAL_STEPS = np.array([1, 1.596, 0.996, 0.586, 0.335, 0.188, 0.104, 0.057, 0.031, 0.0165, 0.0088, 0.0047, 0.0025])
+# What is tried for each tier and axis: so many more bits than it has, over a range that is so many times as long.
+CANDIDATE_BITS = np.array([-WIDEST, -1, 0, 0, 0, 1, 1])[:, None, None]
+CANDIDATE_SCALES = np.array([1, 1, 0.84, 1, 1.19, 1, 1.41])[:, None, None]
 # About what a stored codebook spends on each of these.
 TIER_BITS, CELL_BITS, STEP_BITS, CENTRE_BITS = 5, 3, 4, 8
 
@@ -113,7 +116,7 @@ def _first_tiers(values: Values) -> np.ndarray:
 def _refitted(
     values: Values, tiers: np.ndarray, earlier: Quantisers | None, lengths: np.ndarray, axis_bits: float, *, whole: bool
 ) -> Quantisers:
-    """For each tier and axis, the best of no bits, one fewer, as many and one more, each with or without a centre."""
+    """For each tier and axis, the best of the candidates, each with or without a centre."""
     count, members = max(tiers.max(), 0) + 1, np.maximum(tiers, 0)
     weights, is_absent = values.weights * values.copies, tiers == ABSENT
     counts = np.bincount(members, values.copies * ~is_absent, count)
@@ -128,9 +131,9 @@ def _refitted(
     else:
         widths, centres = earlier.widths, earlier.centres
         scales = np.where(widths > 0, earlier.steps / NORMAL_STEPS[widths], deviations)
-    widths = np.clip([0 * widths, widths - 1, widths, widths + 1], 0, WIDEST)
+    widths = np.clip(widths + CANDIDATE_BITS, 0, WIDEST)
     widths[:, 0] = 0
-    tops, steps = np.exp2(widths) - 1, scales * NORMAL_STEPS[widths]
+    tops, steps = np.exp2(widths) - 1, scales * NORMAL_STEPS[widths] * CANDIDATE_SCALES
     levels, level_squares, products = _moments(
         values.coordinates, weights, members, centres - steps * tops / 2, steps, tops
     )[:3]
@@ -138,19 +141,23 @@ def _refitted(
     # Least squares for the step alone, and for the step and the centre together.
     has_centre = np.array([0, 1])[:, None, None, None]
     variances = np.maximum(level_squares - has_centre * np.square(levels) / totals, 1e-6 * totals)
-    steps = _rounded(np.maximum(products - has_centre * levels * means, 0) / variances, lengths) * (widths > 0)
-    centres = _rounded(has_centre * (means - steps * levels / totals), lengths)
+    steps = np.maximum(products - has_centre * levels * means, 0) / variances * (widths > 0)
+    centres = has_centre * (means - steps * levels / totals)
+    # Where there are numbers, they make up for rounding once they are chosen again.
+    centres = np.where(widths > 0, centres, _rounded(centres, lengths))
     savings = centres * (2 * sums - centres * totals - 2 * steps * levels) + steps * (
         2 * products - steps * level_squares
     )
     savings -= counts[:, None] * widths + STEP_BITS * (widths > 0) + CENTRE_BITS * has_centre
-    best = savings.reshape(2 * 4, *means.shape).argmax(0)[None]
+    best = savings.reshape(2 * len(CANDIDATE_BITS), *means.shape).argmax(0)[None]
     widths, centres, steps, savings = (
-        np.take_along_axis(np.broadcast_to(each, savings.shape).reshape(2 * 4, *means.shape), best, 0)[0]
+        np.take_along_axis(
+            np.broadcast_to(each, savings.shape).reshape(2 * len(CANDIDATE_BITS), *means.shape), best, 0
+        )[0]
         for each in (widths, centres, steps, savings)
     )
     pays = savings.sum(0) > axis_bits + CELL_BITS * count
-    fitted = Quantisers(widths * pays, centres * pays, steps * pays, counts)
+    fitted = Quantisers(widths * pays, _rounded(centres * pays, lengths), _rounded(steps * pays, lengths), counts)
 
     absent = weights * is_absent
     usual = (absent / (absent.sum() or 1)) @ values.coordinates

@@ -8,7 +8,6 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from effselect import ranks
-from effselect.dataset import Targets
 from effselect.dataset.metrics import Outcomes, Predictions
 from effselect.errors import require
 from effselect.selection.differences import Difference, Reference
@@ -18,6 +17,8 @@ from effselect.selection.verdict import LOSS_MULTIPLE, Cost, Metric, Verdict, lo
 # A change can hurt a kind of row that is too rare to be among those that judge. That is taken to cost this much AUC
 # over their number, so a handful of rows on which nothing changed proves nothing.
 UNSEEN_ROW_COST = 0.1
+# Noise of this share of the outputs' standard deviation costs a few thousandths of AUC.
+PROBE_SHARE = 0.15
 
 
 class Predictor(Protocol):
@@ -105,8 +106,6 @@ class Gate(Generic[Model]):
                 for number, outcomes in enumerate(full.predict(traffic).heads)
                 if not outcomes.head.is_label and outcomes.row_weights().any()
             }
-        self.head_weights = Targets(self._targets.task, self._targets.task.expected(predictions.outputs)).head_weights()
-        """What each head's loss counts, so that each is measured against its own limit. It needs no labels."""
         self._differences: list[list[Difference]] = []
         no_costs = tuple(criterion.no_cost(max_auc_drop) for criterion in self._criteria)
         self.full = Trial(full, Verdict(full_size, len(predictions.outputs), no_costs))
@@ -129,6 +128,24 @@ class Gate(Generic[Model]):
         """The verdict on a model that is not to be chosen. It changes no other verdict."""
         costs = self._costs([*self._differences, self._differences_of(rival)])[-1]
         return replace(self.full.verdict, size=size, costs=costs)
+
+    def tolerated_losses(self) -> np.ndarray:
+        """Per head and unit of AUC that may be lost: the loss at which random changes to its outputs reach a limit.
+
+        That loss is the one that the model's own curvature gives, whether or not the model is calibrated.
+        """
+        tolerated = np.full(len(self._targets.task), np.inf)
+        for criterion in self._criteria:
+            full = criterion.reference.outcomes
+            noise = np.random.default_rng(0).normal(0, PROBE_SHARE * full.outputs.std() or 1, len(full.outputs))
+            loss = criterion.reference.shares @ full.head.curvature(full.head.expected(full.outputs)) * noise.var() / 2
+            # Both signs, so that only the second order is left.
+            cost = np.mean(
+                [criterion.compare(replace(full, outputs=full.outputs + n)).expected for n in (noise, -noise)]
+            )
+            if cost > 0:
+                tolerated[criterion.head] = min(tolerated[criterion.head], criterion.allowance * loss / cost)
+        return np.where(np.isfinite(tolerated) & (tolerated > 0), tolerated, 1)
 
     def best_by_size(self) -> list[Trial[Model]]:
         """For each size that was judged, from the smallest up, the model that is surest to hold."""
