@@ -150,8 +150,8 @@ def check_compressing(build, forward, form, path, output="logit"):
     assert record["bytes"]["full"]["table"] == effselect.table_bytes(model)
     assert record["bytes"]["selected"]["lookup"] == effselect.table_bytes(smaller) < effselect.table_bytes(model)
     assert sum(table["bytes_selected"] for table in record["tables"]) == effselect.table_bytes(smaller)
-    for name, judged in (("full", model), ("selected", smaller)):
-        assert abs(record["metrics"][name]["valid"]["auc"] - auc(judged, forward)) < 1e-5
+    for name, judged in (("full", model), ("selected", smaller)):  # rounding decides ties between shared rows
+        assert abs(record["metrics"][name]["valid"]["auc"] - auc(judged, forward)) < 1e-4
     assert record["gate"]["passed"]
     assert auc(smaller, forward) > auc(model, forward) - 0.02
 

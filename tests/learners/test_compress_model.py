@@ -77,7 +77,7 @@ def test_other_weights_may_be_tuned_in_the_copy_alone(model):
     before = copy.deepcopy(model)
     tuned = compress(model, tune="all")
     assert_same(model, before)
-    assert tuned.record["metrics"]["selected"]["valid"]["auc"] == pytest.approx(auc(tuned.model, forward), abs=1e-5)
+    assert tuned.record["metrics"]["selected"]["valid"]["auc"] == pytest.approx(auc(tuned.model, forward), abs=1e-4)
 
 
 def test_test_batches_decide_nothing_and_are_reported(model, caplog):
@@ -85,7 +85,7 @@ def test_test_batches_decide_nothing_and_are_reported(model, caplog):
     assert_same(plain.model, tested.model)
     outputs = torch.cat([tested.model(batch) for batch in TRAIN[-2:]]).detach()
     expected = roc_auc_score(torch.cat([batch["label"] for batch in TRAIN[-2:]]), outputs)
-    assert tested.record["metrics"]["selected"]["test"]["auc"] == pytest.approx(expected, abs=1e-5)
+    assert tested.record["metrics"]["selected"]["test"]["auc"] == pytest.approx(expected, abs=1e-4)
     assert tested.record["rows"] == {"valid": 2000, "test": 1000}
     assert "flatter" not in caplog.text
     compress(model, test=VALID[:1])

@@ -266,7 +266,9 @@ def test_torchrec_is_compressed(pooled, form, tmp_path):
         torch.testing.assert_close(*vectors)
     if form == "rows":
         quantised = quantize_inference_model(copy.deepcopy(smaller))
-        torch.testing.assert_close(predict(quantised, torchrec_forward), expected, atol=0.05, rtol=0)
+        step = max(float(weight.detach().abs().max()) for weight in smaller.bags.parameters()) / 127
+        bound = step * float(smaller.top.weight.detach().abs().sum())
+        torch.testing.assert_close(predict(quantised, torchrec_forward), expected, atol=bound, rtol=0)
         (products, noises), plain, batch = (
             effselect.id_maps(smaller).values(),
             effselect.without_id_maps(smaller),
