@@ -201,7 +201,6 @@ class ExportRecord(RunRecord):
 _TYPES: dict[str, type[RunRecord]] = {
     "select": SelectRecord,
     "interactions": InteractionsRecord,
-    "compress": CompressRunRecord,
     "compare": CompareRecord,
     "study": StudyRecord,
     "export": ExportRecord,
@@ -209,5 +208,7 @@ _TYPES: dict[str, type[RunRecord]] = {
 
 
 def typed(stored: JsonObject) -> RunRecord:
-    """A refresh is written by `select --previous`, so its kind is `select` too."""
+    """A refresh is written by `select --previous`, so its kind is `select` too. A user's own model has no layout."""
+    if stored["kind"] == "compress":
+        return from_json(CompressRunRecord if "layout" in stored else CompressRecord, stored)
     return from_json(RefreshRecord if "previous" in stored["settings"] else _TYPES[stored["kind"]], stored)
