@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -49,14 +48,12 @@ def test_the_recorded_figures_are_those_of_the_stored_model(run):
     assert "smaller than the full model's" in record["summary"]
 
 
-def test_the_gate_sees_the_chance_hits_and_tuned_weights_that_predict_has(monkeypatch):
-    judged, tuned = [], {}
+def test_the_gate_sees_the_chance_hits_that_predict_has(monkeypatch):
+    judged = []
 
     def with_one_check_bit(problem, options, pack):
         outcome = search.compressed(problem, options, pack)
-        name, weights = next(problem.full.model.named_parameters())
-        tuned[name] = weights.detach() * 2
-        plan = replace(with_short_prefixes(outcome.plan), tuned_weights=tuned)
+        plan = with_short_prefixes(outcome.plan)
         judged.append((packed := pack(plan)).predict(problem.judging).outputs[:, 0])
         return search.Outcome(packed, plan, outcome.verdict, outcome.trials)
 
@@ -64,7 +61,6 @@ def test_the_gate_sees_the_chance_hits_and_tuned_weights_that_predict_has(monkey
     run = effselect.compress(ROWS, valid=LATER[:700], test=LATER[700:], size="2x", form="rows", **QUICK)
     assert (run.encode(LATER)["item"].gather_every(2, 1) > 0).mean() > 0.2
     assert_predicts_its_metrics(run, LATER[700:])
-    assert all(run.predictor.model.get_parameter(name).equal(weights) for name, weights in tuned.items())
     predicted = run.predict(LATER[:700])
     assert np.abs(np.log(predicted / (1 - predicted)) - judged[0][:, None]).min(1).max() < 1e-5
 

@@ -47,7 +47,7 @@ def axis_codebook(stored):
 
     def vectors(tiers, numbers):
         lengths = centres.T[tiers] + steps.T[tiers] * (numbers - (2 ** widths.T[tiers] - 1) / 2)
-        return (origin + lengths @ axes) * 2 ** (unit / 4)
+        return (origin + 1 / 73 + lengths @ axes) * 2 ** (unit / 4)
 
     return SimpleNamespace(prefix_bits=prefix_bits, widths=widths.T, vectors=vectors)
 
@@ -56,7 +56,7 @@ def parsed(stored):
     """The bit array with what follows it, the shards, and the codebooks."""
     assert xxh32_intdigest(stored[:-4]) == int.from_bytes(stored[-4:], "big")
     file = io.BytesIO(stored)
-    size, count = varint(file), varint(file)
+    size, count = (first, 1) if (first := varint(file)) else (varint(file), varint(file))
     seeds, sizes = file.read(count), np.frombuffer(file.read(2 * count - 2), "<u2").tolist()
     sizes.append(size - sum(sizes))
     shards = [(8 * sum(sizes[:shard]), 8 * sizes[shard], seeds[shard]) for shard in range(count)]

@@ -5,7 +5,7 @@ import numpy as np
 from effselect.compression.plan import CodedVocabulary
 from effselect.compression.space import Space, importance_sample, principal_axes, weighted_mean
 from effselect.compression.tier_fitting import ABSENT, Values, fitted_tiers
-from effselect.lookup.codebooks import AxisCodebook, from_exponents, nearest_exponents
+from effselect.lookup.codebooks import ORIGIN_OFFSET, AxisCodebook, from_exponents, nearest_exponents
 
 # Tiers that are fitted on more values are no better.
 FITTED_VALUES = 4000
@@ -25,7 +25,7 @@ def axis_codes(space: Space, targets: np.ndarray, price: float) -> tuple[CodedVo
     sample, copies = importance_sample(weights * np.square(targets - centre).sum(1), FITTED_VALUES)
     axis_bits = BITS_PER_COLUMN * targets.shape[1]
     unit, directions = _frame(space, targets[sample], weights[sample], copies, axis_bits)
-    frame = directions * from_exponents(unit) @ space.whitening
+    frame = np.vstack([directions[0] + ORIGIN_OFFSET, directions[1:]]) * from_exponents(unit) @ space.whitening
     lengths = np.linalg.norm(frame[1:], axis=1)
     axes = frame[1:] / lengths[:, None]
     origin = frame[0].astype(np.float32)
@@ -99,9 +99,9 @@ def _frame(
     totals = np.append((weights * copies).sum(), energies[:count])
     grids = np.sqrt(12 / np.log(4) / np.maximum(totals, 1e-30) / np.square(space.whitening.diagonal()).mean())
     vectors = space.vectors_at(np.vstack([origin, axes[:count]]))
-    # The bounds keep an axis from vanishing, and the whole numbers within what float32 holds.
-    longest = np.maximum(np.abs(vectors).max(1), 1e-9 * grids.clip(max=1))
-    unit = nearest_exponents(grids[0].clip(longest[0] / 2**22, 1e9))
+    # The bounds keep an axis from vanishing, the unit like the vectors in size, and whole numbers exact in float32.
+    longest, spread = np.maximum(np.abs(vectors).max(1), 1e-20), space.vectors_at(points - origin).std()
+    unit = nearest_exponents(grids[0].clip(longest[0] / 2**22, longest[0] + spread))
     grids = np.append(from_exponents(unit), grids[1:].clip(longest[1:] / 2**12, longest[1:] / 3))
     return unit, _rounded(vectors / grids[:, None], space.whitening)
 

@@ -15,6 +15,8 @@ from effselect.kernels import kernel
 
 # Nearly all that fields have in common lies along their first few axes.
 AXES = 4
+# In standard deviations of the coordinates. Further out, gradients no longer tell what a move does.
+LONGEST_SHIFT = 2
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Compensator:
                 (np.square(curvatures) - repeats) @ trust, 1e-300
             )
             shift[:] = line + pulls * variance / (curvatures * variance + noises.sum() / curvatures.sum() + 1e-300)
+            shift.clip(*LONGEST_SHIFT * coordinates.std() * np.array([-1, 1]), out=shift)
             _add(self.ids, self.examples, gradients, shift, errors)
         return shifts.T @ self.axes
 

@@ -13,7 +13,6 @@ from effselect.lookup.code_map import stored_codebooks
 from effselect.lookup.id_ranges import IdRanges
 from effselect.lookup.static_function import Hashes, StaticFunction, salts_of
 from effselect.lookup.table import Lookup
-from effselect.lookup.varints import varints
 
 _SHARD_BITS = 6000
 """A shard's header takes 24 bits, and the time to solve it grows with the cube of its size."""
@@ -65,7 +64,7 @@ def _code_map(vocabularies: Sequence[CodedVocabulary], keys: np.ndarray) -> byte
             parts.append(solved)
             seeds.append(seed)
     sizes = np.array([len(part) for part in parts[:0:-1]])
-    return b"".join([varints([sizes.sum()]), StaticFunction.header(np.array(seeds[::-1]), sizes), *parts[::-1]])
+    return b"".join([StaticFunction.header(np.array(seeds[::-1]), sizes), *parts[::-1]])
 
 
 def _shards_of(ids: np.ndarray, keys: np.ndarray, salt: np.ndarray, count: int) -> np.ndarray:

@@ -1,10 +1,9 @@
 """One way to compress a model: each vocabulary's codebook, and the code of each value that has one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from effselect.lookup.codebooks import Codebook
 
@@ -26,5 +25,3 @@ class CodedVocabulary:
 class Plan:
     vocabularies: Sequence[CodedVocabulary]
     """One for each of the layout's, all of one form."""
-    tuned_weights: Mapping[str, Tensor] = field(default_factory=dict)
-    """New values for the model's other parameters, by their names in its `state_dict`, where those may change."""

@@ -18,7 +18,9 @@ Coder = Callable[[Space, np.ndarray, float], tuple[CodedVocabulary, np.ndarray]]
 
 # At a price of 1, coding a coordinate leaves about this error, and one that is smaller is not coded at all.
 ERROR_LEVEL = 1.4
-ESTIMATED_VALUES = 2000
+ESTIMATED_VALUES = 1000
+# 200 MB of gradients. More would only let rarer values make up for each other's errors.
+SAMPLE_NUMBERS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,20 @@ class Planner:
         """It runs the model forwards and backwards over both sets of examples."""
         layout, joined = learner.layout, JoinedTables(learner.layout, learner.tables())
         passes = (
-            sensitivities(learner, train, joined, head_weights),
-            sensitivities(learner, held_out, joined, head_weights),
+            sensitivities(learner, train, joined, head_weights, SAMPLE_NUMBERS),
+            sensitivities(learner, held_out, joined, head_weights, SAMPLE_NUMBERS // 16),
         )
         is_value, spaces = layout.value_mask(), []
         for number in range(len(layout.sizes)):
             ids = joined.ids_of(number)
             spaces.append(Space.of(joined.vectors(number), number, ids, passes, is_value[ids], padding[ids]))
         compensators = list(map(Compensator.of, spaces, passes[0].occurrences))
-        return cls(coder, layout.starts, spaces, compensators, len(passes[0].examples.ones))
+        return cls(coder, layout.starts, spaces, compensators, passes[0].examples)
 
     def plan(self, price: float) -> Plan:
-        """The largest vocabularies go first: they lose the most, and the smaller ones' bits come cheaper."""
+        """The vocabularies with the least at stake per value go first: they lose the most, and pay most to mend it."""
         coded, errors = {}, np.zeros(self.examples, np.float32)
-        for number in sorted(range(len(self.spaces)), key=lambda number: -len(self.spaces[number].weights)):
+        for number in sorted(range(len(self.spaces)), key=lambda number: self.spaces[number].mean_stake):
             space, compensator = self.spaces[number], self.compensators[number]
             targets = space.points + compensator.shifts(errors) if errors.any() else space.points
             vocabulary, reached = self.coder(space, targets, price)

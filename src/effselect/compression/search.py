@@ -67,9 +67,6 @@ class Problem:
     """Per id, whether it keeps its exact vector. Plans leave those ids out."""
     needs_exact_rows: bool = False
     """For the form `rows`: whether the map must agree with a plain vocabulary on unknown values too."""
-    may_tune_all: bool = False
-    """Whether the weights outside the tables may change too."""
-    seed: int = 0
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,6 @@ from effselect.errors import DivergedError
 from effselect.kernels import kernel
 from effselect.learners.protocol import Learner, Trace, Tracer
 
-# 128 MB of gradients. More would only let rarer values make up for each other's errors.
-SAMPLE_NUMBERS = 2**25
 UNKNOWN_EXAMPLE = -1
 
 
@@ -29,19 +27,8 @@ class Occurrences(NamedTuple):
     gradients: np.ndarray
 
 
-class Examples(NamedTuple):
-    """Per example and head, each times the root of the weighted curvature."""
-
-    ones: np.ndarray
-    outputs: np.ndarray
-    label_steps: np.ndarray
-    """Newton's step from the output towards the label."""
-    heads: np.ndarray
-    """Only this one is not scaled."""
-
-
 class _Batch(NamedTuple):
-    examples: Examples
+    rows: int
     look_ups: list[tuple[int, Occurrences]]
     """Each with its group of tables."""
 
@@ -55,22 +42,22 @@ class Sensitivities:
     """Per id, the sum of its gradients' squared lengths."""
     last_seen: np.ndarray
     """Per id, the share of the batches that had passed at its last look-up."""
-    examples: Examples
+    examples: int
     occurrences: Sequence[Occurrences]
     """These two are of an evenly spread sample of batches. The second is per vocabulary, with ids from its start."""
 
 
 def sensitivities(
-    learner: Learner[Any], examples: Any, joined: JoinedTables, head_weights: np.ndarray, *, every: int = 1
+    learner: Learner[Any], examples: Any, joined: JoinedTables, head_weights: np.ndarray, sample_numbers: int
 ) -> Sensitivities:
-    """Of every `every`-th example of each batch. All ranks get the same."""
-    totals, sample, rows = np.zeros((3, learner.layout.table_rows)), _Sample(), 0
+    """The sample holds at most `sample_numbers` of gradients, or one batch. All ranks get the same."""
+    totals, sample, rows = np.zeros((3, learner.layout.table_rows)), _Sample(sample_numbers / ranks.count()), 0
 
     def work(trace_at: Tracer) -> _Batch:
-        return _batch(trace_at(None, 1), joined, head_weights, every)
+        return _batch(trace_at(None, 1), joined, head_weights)
 
     for batch in learner.map_batches(work, examples, "Measuring sensitivities"):
-        rows += len(batch.examples.ones[:: len(head_weights) * every])
+        rows += batch.rows
         sample.add(batch)
         for _, (ids, _, gradients) in batch.look_ups:
             _tally(totals, ids, gradients, sample.offered)
@@ -79,15 +66,17 @@ def sensitivities(
         raise DivergedError("The model's gradients are not finite. Check its weights and predictions.")
     last_seen = np.max(ranks.gathered(totals[2] / max(sample.offered, 1)), axis=0)
     batches = [batch for of_rank in ranks.gathered(sample.batches) for batch in of_rank]
-    of_sample = Examples(*map(np.concatenate, zip(*(batch.examples for batch in batches), strict=True)))
-    by_vocabulary = _by_vocabulary(batches, joined)
-    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, of_sample, by_vocabulary)
+    sample.batches.clear()
+    sampled = len(head_weights) * sum(batch.rows for batch in batches)
+    by_vocabulary = _by_vocabulary(batches, joined, len(head_weights))
+    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, sampled, by_vocabulary)
 
 
 @dataclass
 class _Sample:
     """Every n-th batch, where n doubles whenever they take too much memory."""
 
+    most_numbers: float
     batches: list[_Batch] = field(default_factory=list)
     offered: int = 0
     stride: int = 1
@@ -97,18 +86,14 @@ class _Sample:
         if self.offered % self.stride == 0:
             self.batches.append(batch)
             self.numbers += sum(part.gradients.size for _, part in batch.look_ups)
-        if self.numbers > 2 * SAMPLE_NUMBERS / ranks.count() and len(self.batches) > 1:
+        if self.numbers > self.most_numbers and len(self.batches) > 1:
             self.batches, self.stride, self.numbers = self.batches[::2], 2 * self.stride, self.numbers / 2
         self.offered += 1
 
 
-def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray, every: int) -> _Batch:
+def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray) -> _Batch:
     outputs, heads = trace.outputs.detach(), len(head_weights)
-    scales = outputs.new_zeros(outputs.shape)
-    scales[::every] = outputs.new_tensor(head_weights)
-    roots = (trace.targets.curvatures(outputs) * scales).sqrt()
-    label_steps = -trace.targets.slopes(outputs) * scales / roots.clamp_min(1e-12)
-    ones, scaled, steps = (each.flatten().cpu().numpy() for each in (roots, roots * outputs, label_steps))
+    roots = (trace.targets.curvatures(outputs) * outputs.new_tensor(head_weights)).sqrt()
     look_ups = [
         (
             group,
@@ -117,7 +102,7 @@ def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray, every: 
         for head in range(heads)
         for group, ids, rows, gradients in _joined_look_ups(trace, trace.gradients(head, roots), joined)
     ]
-    return _Batch(Examples(ones, scaled, steps, np.tile(np.arange(heads), len(outputs))), look_ups)
+    return _Batch(len(outputs), look_ups)
 
 
 def _joined_look_ups(
@@ -139,7 +124,8 @@ def _joined_look_ups(
     yield from ((group, *look_up) for (group, _), look_up in found.items())
 
 
-def _by_vocabulary(batches: Sequence[_Batch], joined: JoinedTables) -> list[Occurrences]:
+def _by_vocabulary(batches: list[_Batch], joined: JoinedTables, heads: int) -> list[Occurrences]:
+    """It empties `batches` as it goes, so that the gradients are never held twice."""
     layout, first_example = joined.layout, 0
     vocabulary_of_ids, sizes = layout.vocabulary_of_ids(), np.zeros(len(layout.sizes), np.int64)
     for batch in batches:
@@ -148,15 +134,16 @@ def _by_vocabulary(batches: Sequence[_Batch], joined: JoinedTables) -> list[Occu
     # A group's vocabularies follow one another in its arrays.
     groups, places, arrays = joined.group_of_vocabularies, np.zeros_like(sizes), []
     for group in range(len(joined.groups)):
-        own = sizes[groups == group]
-        places[groups == group], indices = own.cumsum() - own, np.empty((2, own.sum()), np.int32)
-        arrays.append(Occurrences(indices[0], indices[1], np.empty((own.sum(), joined.columns(group)), np.float32)))
+        held = sizes[groups == group]
+        places[groups == group], indices = held.cumsum() - held, np.empty((2, held.sum()), np.int32)
+        arrays.append(Occurrences(indices[0], indices[1], np.empty((held.sum(), joined.columns(group)), np.float32)))
     starts = places.copy()
-    for batch in batches:
+    while batches:
+        batch = batches.pop()
         for group, (ids, examples, gradients) in batch.look_ups:
             examples = np.where(examples == UNKNOWN_EXAMPLE, examples, examples + first_example)
             _scatter(vocabulary_of_ids[ids], ids, examples, gradients, places, *arrays[group])
-        first_example += len(batch.examples.ones)
+        first_example += heads * batch.rows
     parts = (
         Occurrences(*(a[start:end] for a in arrays[g])) for g, start, end in zip(groups, starts, places, strict=True)
     )

@@ -1,6 +1,7 @@
 """A vocabulary's vectors in the space where moving one costs its weight times the squared distance."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -57,8 +58,17 @@ class Space:
         weights = future_traffic(*passes, ids, distances) * per_look_up * has_row * ~is_padding
         return cls(whitening, points, weights + 1e-30 * is_value, is_value & ~is_padding)
 
+    @cached_property
+    def mean_stake(self) -> float:
+        """What giving every value the same vector would cost, per value."""
+        return float(np.mean(self.weights * np.square(self.points - weighted_mean(self.points, self.weights)).sum(1)))
+
+    @cached_property
+    def _unwhitening(self) -> np.ndarray:
+        return np.linalg.inv(self.whitening)
+
     def vectors_at(self, points: np.ndarray) -> np.ndarray:
-        return points @ np.linalg.inv(self.whitening)
+        return points @ self._unwhitening
 
 
 def _some(occurrences: Occurrences, is_padding: np.ndarray) -> np.ndarray:

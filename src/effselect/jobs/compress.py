@@ -101,8 +101,7 @@ class _CompressJob(TableJob):
                 held_out=stopping.valid,
                 judging=judging.rows,
                 is_timed=judging.is_timed,
-                may_tune_all=True,
-                seed=self.trainer.seed,
+                needs_exact_rows=True,
             )
             packer = Packer(full, self.candidates, self.dataset)
             outcome = compressed(problem, self.options, packer)

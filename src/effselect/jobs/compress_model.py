@@ -68,7 +68,7 @@ def compress_model(
     """
     started = time.perf_counter()
     options = CompressionOptions(size=size, max_auc_drop=max_auc_drop, form=form)
-    may_tune_all = look_up({"tables": False, "all": True}, tune, "tune")
+    look_up({"tables": False, "all": True}, tune, "tune")
     require(
         isinstance(seed, Integral) and 0 <= seed < 2**32, f"seed is {seed!r}; give an integer from 0 to under 2^32."
     )
@@ -101,8 +101,6 @@ def compress_model(
             judging=examples.held_out["valid"],
             is_labelled=examples.labelled["valid"],
             padding=full.ids.is_padding,
-            may_tune_all=may_tune_all,
-            seed=int(seed),
         )
         surveyed = time.perf_counter()
         outcome = compressed(problem, options, partial(PackedModel, model, full, examples))

@@ -130,11 +130,9 @@ class PackedModel:
         return evaluate(model, rows, self.packer.full.trainer.device)
 
     def model(self, layout: Layout, table: np.ndarray) -> ClickModel:
-        """The plan's backbone on this table."""
+        """The full model's backbone on this table."""
         full = self.packer.full.model
-        model = full.with_table(layout, full.tensor(table))
-        model.load_state_dict(model.state_dict() | dict(self.plan.tuned_weights))
-        return model
+        return full.with_table(layout, full.tensor(table))
 
 
 def _keys_per_id(layout: Layout, values: pl.Series) -> np.ndarray:

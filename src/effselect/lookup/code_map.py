@@ -62,7 +62,7 @@ class CodeMap:
     """It keeps a view of the reader's bytes, and raises ValueError if they make no sense."""
 
     def __init__(self, reader: ByteReader) -> None:
-        self.function = StaticFunction(reader, reader.number())
+        self.function = StaticFunction(reader)
         unread = len(reader.rest)
         vocabularies, has_rows = divmod(reader.number(), 2)
         self.form = "rows" if has_rows else "codes"

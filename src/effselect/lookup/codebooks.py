@@ -19,6 +19,8 @@ MAX_WIDTH = 31
 EXPONENT_STEPS = 4
 # One more bit shortens a step by about this many of those powers, so their sum changes little from tier to tier.
 RANGE_PER_BIT = 3
+# In units. It keeps vectors and their sums from being exactly 0, which some models take for padding.
+ORIGIN_OFFSET = 1 / 73
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class AxisCodebook(Tiers):
 
     @cached_property
     def origin(self) -> np.ndarray:
-        return (self.directions[0] * from_exponents(np.array(self.unit_exponent))).astype(np.float32)
+        return ((self.directions[0] + ORIGIN_OFFSET) * from_exponents(np.array(self.unit_exponent))).astype(np.float32)
 
     @cached_property
     def basis(self) -> np.ndarray:

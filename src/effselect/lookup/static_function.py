@@ -53,9 +53,9 @@ class Hashes(NamedTuple):
 class StaticFunction:
     """The bit array is cut into shards, each with its own keys and seed, so that each is a small system to solve."""
 
-    def __init__(self, reader: ByteReader, size: int) -> None:
-        """The array takes `size` bytes. Windows near its end reach into whatever follows it."""
-        count = reader.number()
+    def __init__(self, reader: ByteReader) -> None:
+        """Reads the header and the array. Windows near the array's end reach into whatever follows it."""
+        size, count = (first, 1) if (first := reader.number()) else reader.numbers(2)
         seeds, sizes = reader.take(count), reader.take(2 * (count - 1)).view("<u2").astype(np.int64)
         self.bits = reader.rest
         """uint8: the array and all that follows it."""
@@ -69,7 +69,9 @@ class StaticFunction:
 
     @staticmethod
     def header(seeds: np.ndarray, sizes: np.ndarray) -> bytes:
-        return varints([len(seeds)]) + seeds.astype(np.uint8).tobytes() + sizes[:-1].astype("<u2").tobytes()
+        """From each shard's seed and bytes. Most maps of a user's model are one shard of tens of bytes."""
+        totals = varints(sizes if len(sizes) == 1 else [0, sizes.sum(), len(sizes)])
+        return totals + seeds.astype(np.uint8).tobytes() + sizes[:-1].astype("<u2").tobytes()
 
     def words(self, hashes: Hashes, places: np.ndarray) -> np.ndarray:
         """int64 `[places, keys]`: each key's words at the given places, which are a column."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from effselect import ranks
 from effselect.dataset.metrics import Outcomes, Predictions
-from effselect.errors import require
+from effselect.errors import DivergedError, require
 from effselect.selection.differences import Difference, Reference
 from effselect.selection.posterior import ANY_MODEL, Prior, true_losses
 from effselect.selection.verdict import LOSS_MULTIPLE, Cost, Metric, Verdict, loss_metric
@@ -163,6 +163,8 @@ class Gate(Generic[Model]):
             np.array_equal(predictions.targets.values, self._targets.values),
             "The held-out examples came in another order the second time. Give them unshuffled.",
         )
+        if not np.isfinite(predictions.outputs).all():
+            raise DivergedError("A smaller model's predictions are not finite, so it cannot be judged.")
         on_traffic = model.predict(self._traffic).heads if self._on_traffic else []
         differences = []
         for criterion in self._criteria:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -61,11 +61,9 @@ class PackedModel(Generic[M]):
     def predict(self, examples: Batches) -> Predictions:
         if id(examples) not in self._known:
             # The copy does not last, and shares the memory of the tables that stay whole.
-            state = self._original.state_dict(keep_vars=True)
-            tuned = {id(state[name]) for name in self.plan.tuned_weights}
-            shared = [weight for weight in self._weights.values() if id(weight) not in tuned]
+            shared = self._weights.values()
             copied = copy_for_scoring(self._original, shared, replaced_parts(self._original, self.tables))
-            model = self._tuned(checked_copy(copied, self.tables))
+            model = checked_copy(copied, self.tables)
             found = self._examples.predictions(model, examples, self._task)
             if not np.isfinite(found.outputs).all():
                 # The gate needs numbers, and fails those of a model that knows nothing.
@@ -74,13 +72,7 @@ class PackedModel(Generic[M]):
         return self._known[id(examples)][1]
 
     def model(self) -> M:
-        return self._tuned(with_tables(self._original, self.tables))
-
-    def _tuned(self, model: Any) -> Any:
-        state = model.state_dict(keep_vars=True)
-        for name, values in self.plan.tuned_weights.items():
-            state[name].data.copy_(values)
-        return model
+        return with_tables(self._original, self.tables)
 
     def _replacements(
         self, group: TableGroup, vocabularies: Sequence[CodedVocabulary], stored: bytes
