@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from effselect.errors import require
 from effselect.learners.module.decoding_loops import fill_rows, fill_vectors
-from effselect.learners.module.id_decoder import IdDecoder, rows_of
+from effselect.learners.module.id_decoder import IdDecoder
+from effselect.learners.module.key_decoder import rows_of
 
 
 class _Coded(nn.Module):
@@ -131,9 +132,7 @@ class CodedRows(_Coded):
 
     def _in_tensors(self, ids: Tensor) -> Tensor:
         vocabularies, tiers, numbers = self.decoder(ids.reshape(-1))
-        rows = rows_of(self.decoder.first_rows, tiers) + numbers[:, 0]
-        rows = rows.masked_fill(rows >= rows_of(self.decoder.counts, vocabularies), 0)
-        rows = (rows_of(self.decoder.row_starts, vocabularies) + rows).reshape_as(ids)
+        rows = self.decoder.table_rows(vocabularies, tiers, numbers).reshape_as(ids)
         for place, padding in enumerate(self.decoder.padding):
             rows = rows.masked_fill(ids == padding, self.decoder.coded_rows + place)
         return rows.masked_fill((ids < 0) | (ids >= self.num_embeddings), self.rows).type_as(ids)

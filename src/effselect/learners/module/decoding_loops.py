@@ -9,7 +9,6 @@ from numba.extending import intrinsic
 from effselect.kernels import kernel
 from effselect.lookup.code_map import CodeMap
 from effselect.lookup.codebooks import MAX_PREFIX_BITS
-from effselect.lookup.id_ranges import IdRanges
 from effselect.lookup.static_function import PRIMES, WORD_BITS, WORD_MASK
 
 _PRIMES = tuple(PRIMES.tolist())
@@ -34,10 +33,10 @@ class CodeArrays(NamedTuple):
     """Per tier, how many axes there are up to its last with any bits."""
 
     @classmethod
-    def of(cls, stored: np.ndarray, code_map: CodeMap, ranges: IdRanges) -> Self:
+    def of(cls, stored: np.ndarray, code_map: CodeMap, field_starts: tuple[int, ...] = ()) -> Self:
         layout, shards = code_map.layout, code_map.function.shards.T.copy()
         shards[:, 0] += 8 * (len(stored) - len(code_map.function.bits))
-        hashing = (np.array(ranges.field_starts, np.int64), code_map.salts.T.copy(), shards)
+        hashing = (np.array(field_starts, np.int64), code_map.salts.T.copy(), shards)
         axis_counts = ((layout.widths > 0) * np.arange(1, layout.widths.shape[1] + 1)).max(1)
         numbers = (layout.places, layout.shifts, layout.masks, axis_counts)
         return cls(stored, *hashing, layout.span_ends, layout.span_tiers, *numbers)
