@@ -73,11 +73,32 @@ def test_only_the_tables_change_and_padding_is_exact(model, result):
         compress(result.model)
 
 
-def test_other_weights_may_be_tuned_in_the_copy_alone(model):
+@pytest.mark.parametrize(("form", "size"), [("codes", "300B"), ("rows", "250B")])
+def test_other_weights_are_tuned_towards_the_original_in_the_copy_alone(model, form, size):
+    model = copy.deepcopy(model)
+    model.top[4].bias.requires_grad_(False)
     before = copy.deepcopy(model)
-    tuned = compress(model, tune="all")
+    plain, tuned = (compress(model, form=form, size=size, max_auc_drop=None, tune=tune) for tune in ("tables", "all"))
     assert_same(model, before)
+    distances = [(predict(each.model, forward) - predict(model, forward)).square().mean() for each in (tuned, plain)]
+    assert distances[0] < 0.99 * distances[1]
     assert tuned.record["metrics"]["selected"]["valid"]["auc"] == pytest.approx(auc(tuned.model, forward), abs=1e-4)
+    untuned = plain.model.state_dict()
+    changed = {name for name, part in tuned.model.state_dict().items() if not torch.equal(part, untuned[name])}
+    assert changed <= {f"top.{name}" for name, weight in model.top.named_parameters() if weight.requires_grad}
+
+
+def test_tuned_weights_are_dropped_unless_other_batches_bear_them_out(model, caplog):
+    def in_two_moods(model, batch):
+        """What a compressed copy learns to take off in the tuning batches, it then lacks in the checking one."""
+        is_compressed = not len(model.item.weight)
+        return model(batch) + is_compressed * batch["shift"], batch["label"]
+
+    train = [batch | {"shift": shift} for batch, shift in zip(TRAIN[:3], (-1, 1, 1), strict=True)]
+    options = {"valid": [VALID[0] | {"shift": 0}], "size": "8x", "max_auc_drop": None, "tune": "all"}
+    assert_same(compress(model, in_two_moods, train=train, **options).model.top, model.top)
+    assert_same(compress(model, in_two_moods, train=train[:1], **options).model.top, model.top)
+    assert "needs two training batches" in caplog.text
 
 
 def test_test_batches_decide_nothing_and_are_reported(model, caplog):
@@ -218,6 +239,7 @@ def test_tables_that_cannot_be_compressed_are_left_whole_and_named(model, caplog
     assert "'wide_item'" in caplog.text
     assert result.record["bytes"]["selected"]["lookup"] == effselect.table_bytes(result.model) - 4 * ITEMS
     assert_same(model, before)
+    assert_same(result.model.wide_item, model.wide_item)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +258,7 @@ def test_wrapped_models_are_compressed_as_bare_ones(model, result, wrap, tmp_pat
 @pytest.mark.parametrize(("form", "dtype"), [("codes", torch.bfloat16), ("rows", torch.half), ("codes", torch.double)])
 def test_the_result_has_the_type_of_the_original(model, form, dtype, tmp_path):
     model = copy.deepcopy(model).to(dtype)
-    result = compress(model, form=form)
+    result = compress(model, form=form, tune="all")
     assert result.record["bytes"]["selected"]["lookup"] == effselect.table_bytes(result.model)
     assert result.model.item(torch.arange(3)).dtype == result.model.item.weight.dtype == dtype
     result.save(tmp_path / "small")

@@ -90,8 +90,9 @@ def test_saving_replaces_only_an_earlier_save_and_only_when_it_is_whole(codes, r
     (other / "model.safetensors").write_text("mine")
     for place, message in ((folder, "notes.txt"), (other, "never overwritten"), (folder / "notes.txt", "is a file")):
         for result in (codes, rows):
-            with pytest.raises(InputError, match=message):
+            with pytest.raises(InputError, match=message) as refusal:
                 result.save(place)
+            assert "--" not in str(refusal.value)
     assert (folder / "notes.txt").read_text() == (other / "model.safetensors").read_text() == "mine"
 
 

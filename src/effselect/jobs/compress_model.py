@@ -14,6 +14,7 @@ from torch import nn
 from effselect.compression.options import CompressionOptions
 from effselect.compression.search import Problem, compressed
 from effselect.errors import DivergedError, GateError, look_up, require
+from effselect.jobs.own_model.distillation import Distillation
 from effselect.jobs.own_model.examples import Examples
 from effselect.jobs.own_model.packing import PackedModel
 from effselect.jobs.own_model.raw_keys import Keys, as_texts, key_files, require_compressed
@@ -60,7 +61,7 @@ def compress_model(
         max_auc_drop: The AUC that a head may lose: 0.001 by default, or no limit with `size`.
         size: Bytes (`"20MB"`) or a ratio (`"50x"`) for the tables. With `max_auc_drop`, a miss raises `GateError`.
         form: `"codes"` is the smallest. `"rows"` gives plain tables, whose rows ids share, behind an id map.
-        tune: `"all"` lets the weights outside the tables change too.
+        tune: `"all"` also tunes the weights outside the tables, towards the original's predictions.
         output: What a label's prediction is: `"logit"`, the default, or `"probability"`.
         regression: The heads that predict numbers, by name or column, where no labels show it.
         keys: With `form="rows"`, each table's raw ids by old row. `save` then writes each raw id's new row.
@@ -68,7 +69,7 @@ def compress_model(
     """
     started = time.perf_counter()
     options = CompressionOptions(size=size, max_auc_drop=max_auc_drop, form=form)
-    look_up({"tables": False, "all": True}, tune, "tune")
+    tunes_all = look_up({"tables": False, "all": True}, tune, "tune")
     require(
         isinstance(seed, Integral) and 0 <= seed < 2**32, f"seed is {seed!r}; give an integer from 0 to under 2^32."
     )
@@ -103,7 +104,8 @@ def compress_model(
             padding=full.ids.is_padding,
         )
         surveyed = time.perf_counter()
-        outcome = compressed(problem, options, partial(PackedModel, model, full, examples))
+        distillation = Distillation(model, full, examples) if tunes_all else None
+        outcome = compressed(problem, options, partial(PackedModel, model, full, examples, distillation))
         if size is not None and max_auc_drop is not None and not outcome.verdict.passed:
             raise GateError(
                 f"At size={size!r}, {outcome.verdict}. "

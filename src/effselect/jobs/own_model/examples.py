@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from effselect.dataset import Task
 from effselect.dataset.metrics import Predictions
@@ -90,6 +90,14 @@ class Examples:
     def predictions(self, model: nn.Module, batches: Iterable[Any], task: Task) -> Predictions:
         """Those of any copy of the model."""
         return self._predictions(self._result(model, batches), task)
+
+    def training_sample(self, rows: int) -> HeldBatches:
+        return held("train", self.train, rows, self._rows)
+
+    def outputs(self, model: nn.Module, batch: Any, task: Task) -> tuple[Tensor, np.ndarray]:
+        """Those of any copy of the model, with their gradient, and the rows' weights. Both are `[rows, heads]`."""
+        result = self._hooked.result_of(model, batch)
+        return result.outputs(task, are_probabilities=self._hooked.gives_probabilities), result.weights
 
     def _predictions(self, result: ForwardResult, task: Task) -> Predictions:
         outputs = result.outputs(task, are_probabilities=self._hooked.gives_probabilities)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from effselect.compression.packing import packed_groups
 from effselect.compression.plan import CodedVocabulary, Plan
 from effselect.dataset.metrics import Predictions
+from effselect.jobs.own_model.distillation import Distillation
 from effselect.jobs.own_model.examples import Examples
 from effselect.learners.module.copying import copy_for_scoring
 from effselect.learners.module.id_decoder import IdDecoder
@@ -22,6 +24,7 @@ from effselect.learners.module.tables import plain_tables
 from effselect.lookup.codebooks import RowCodebook
 
 M = TypeVar("M", bound=nn.Module)
+Copy = TypeVar("Copy", bound=nn.Module)
 
 
 def by_group(plan: Plan, ids: ModuleIds) -> list[list[CodedVocabulary]]:
@@ -31,10 +34,13 @@ def by_group(plan: Plan, ids: ModuleIds) -> list[list[CodedVocabulary]]:
 
 
 class PackedModel(Generic[M]):
-    """The gate judges these very tables, and `model` ships them."""
+    """The gate judges these very tables and weights, and `model` ships them."""
 
-    def __init__(self, original: M, full: ModuleLearner, examples: Examples, plan: Plan) -> None:
+    def __init__(
+        self, original: M, full: ModuleLearner, examples: Examples, distillation: Distillation | None, plan: Plan
+    ) -> None:
         self.plan, self._original, self._task, self._examples = plan, original, full.task, examples
+        self._distillation = distillation
         self._weights = {name: modules[0].weight for name, modules in plain_tables(original)[0].items()}
         self.tables: dict[str, Replacement] = {}
         groups = full.ids.groups
@@ -60,11 +66,7 @@ class PackedModel(Generic[M]):
 
     def predict(self, examples: Batches) -> Predictions:
         if id(examples) not in self._known:
-            # The copy does not last, and shares the memory of the tables that stay whole.
-            shared = self._weights.values()
-            copied = copy_for_scoring(self._original, shared, replaced_parts(self._original, self.tables))
-            model = checked_copy(copied, self.tables)
-            found = self._examples.predictions(model, examples, self._task)
+            found = self._examples.predictions(self._tuned(self._scoring_copy()), examples, self._task)
             if not np.isfinite(found.outputs).all():
                 # The gate needs numbers, and fails those of a model that knows nothing.
                 self.is_finite, found = False, replace(found, outputs=np.zeros_like(found.outputs))
@@ -72,7 +74,23 @@ class PackedModel(Generic[M]):
         return self._known[id(examples)][1]
 
     def model(self) -> M:
-        return with_tables(self._original, self.tables)
+        return self._tuned(with_tables(self._original, self.tables))
+
+    def _scoring_copy(self) -> nn.Module:
+        """It does not last, and shares the memory of the tables that stay whole."""
+        replaced = replaced_parts(self._original, self.tables)
+        return checked_copy(copy_for_scoring(self._original, self._weights.values(), replaced), self.tables)
+
+    @cached_property
+    def _tuned_weights(self) -> dict[str, Tensor]:
+        """Not before they are needed, as the search for a size packs plans that it never judges."""
+        return self._distillation.tuned_weights(self._scoring_copy()) if self._distillation else {}
+
+    def _tuned(self, model: Copy) -> Copy:
+        weights = dict(model.named_parameters())
+        for name, values in self._tuned_weights.items():
+            weights[name].data.copy_(values)
+        return model
 
     def _replacements(
         self, group: TableGroup, vocabularies: Sequence[CodedVocabulary], stored: bytes

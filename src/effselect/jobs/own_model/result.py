@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -11,7 +12,7 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from effselect.errors import require
+from effselect.errors import InputError, require
 from effselect.files import expanded, save_tensors
 from effselect.jobs.own_model.raw_keys import KeyFile
 from effselect.learners.module.stored_state import stored_state
@@ -53,6 +54,7 @@ class CompressedModel(Generic[M]):
             logger.warning(note)
             record = replace(record, summary=f"{record.summary} {note}")
         with (
+            _without_flags(),
             claim(Path(path), record.kind, record.settings, [], overwrite=True) as workspace,
             workspace.publishing("") as draft,  # as no run's fingerprint is empty, any other files there are noticed
         ):
@@ -61,6 +63,16 @@ class CompressedModel(Generic[M]):
                 (draft / file.name(number)).write_text(json.dumps(vars(file)) + "\n", encoding="ascii")
             write_compression_report(draft / REPORT, record)
             seal(draft, to_json(record))
+
+
+@contextmanager
+def _without_flags() -> Iterator[None]:
+    """A workspace calls its folder `--out`, which `save` does not have."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (str(error).removeprefix("--out ").replace("another --out.", "another folder."),)
+        raise
 
 
 def _digest(state: Mapping[str, object]) -> str:
