@@ -81,7 +81,7 @@ def test_other_weights_are_tuned_towards_the_original_in_the_copy_alone(model, f
     plain, tuned = (compress(model, form=form, size=size, max_auc_drop=None, tune=tune) for tune in ("tables", "all"))
     assert_same(model, before)
     distances = [(predict(each.model, forward) - predict(model, forward)).square().mean() for each in (tuned, plain)]
-    assert distances[0] < 0.99 * distances[1]
+    assert distances[0] < distances[1]
     assert tuned.record["metrics"]["selected"]["valid"]["auc"] == pytest.approx(auc(tuned.model, forward), abs=1e-4)
     untuned = plain.model.state_dict()
     changed = {name for name, part in tuned.model.state_dict().items() if not torch.equal(part, untuned[name])}

@@ -86,7 +86,7 @@ class Distillation:
             for number, head in enumerate(targets.task.heads):
                 with np.errstate(invalid="ignore"):  # a loss of NaN is never the lower one
                     losses = head.losses(outputs[:, number].cpu().numpy(), targets.values[:, number])
-                total += self._head_weights[number] * float(losses @ targets.weights[:, number])
+                total += self._head_weights[number] * float(losses @ np.asarray(targets.weights)[:, number])
         return total
 
     def _outputs(self, model: nn.Module, pairs: list[tuple[Any, Targets]]) -> Iterator[tuple[Tensor, Targets]]:
