@@ -19,7 +19,7 @@ from effselect.errors import require
 from effselect.learners.protocol import Learner
 from effselect.selection.gate import Gate, Predictor
 from effselect.selection.options import DEFAULT_MAX_AUC_DROP
-from effselect.selection.posterior import ANY_MODEL
+from effselect.selection.posterior import ANY_MODEL, Prior
 from effselect.selection.verdict import Verdict
 
 logger = logging.getLogger(__name__)
@@ -63,6 +63,7 @@ class Problem:
     """As the gate takes them. They may be `held_out` itself."""
     is_labelled: bool = True
     is_timed: bool = False
+    prior: Prior = ANY_MODEL
     padding: np.ndarray | None = None
     """Per id, whether it keeps its exact vector. Plans leave those ids out."""
     needs_exact_rows: bool = False
@@ -97,7 +98,7 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
         tolerance,
         is_labelled=problem.is_labelled,
         is_timed=problem.is_timed,
-        prior=ANY_MODEL,
+        prior=problem.prior,
     )
     coder: Coder = partial(shared_rows, is_exact=problem.needs_exact_rows) if options.form == "rows" else axis_codes
     padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding

@@ -28,6 +28,7 @@ from effselect.runs.record import VOCABULARY
 from effselect.runs.record_types import CompressRunRecord, TableRecord
 from effselect.runs.values import candidate_values
 from effselect.selection.holdout import set_aside
+from effselect.selection.posterior import SHORT_CODES
 
 
 @takes(CompressArguments)
@@ -101,6 +102,7 @@ class _CompressJob(TableJob):
                 held_out=stopping.valid,
                 judging=judging.rows,
                 is_timed=judging.is_timed,
+                prior=SHORT_CODES,
                 needs_exact_rows=True,
             )
             packer = Packer(full, self.candidates, self.dataset)

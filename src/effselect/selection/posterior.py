@@ -23,11 +23,13 @@ class Prior(NamedTuple):
     """The chance that a model is of a kind for which the expectation is a poor guide, as a barely trained one is."""
 
 
-# Both were set from the true losses on real data; docs/gate.md has how they hold.
+# All were set from the true losses on real data; docs/gate.md has how they hold.
 ANY_MODEL = Prior(1.0, 0.5, doubt=0.2)
 """For any model and any way to shrink it. One that is too timid about an effect loses more than it expects."""
 DROPPED_VALUES = Prior(0.75, 0.45, doubt=0.01)
 """For the built-in model without its least useful values. Part of what it has learned of those is noise."""
+SHORT_CODES = Prior(1.4, 0.45, doubt=0.1)
+"""For the built-in model with codes or shared rows. They shrink rare values' vectors, which it trains timidly."""
 
 # For such a model, the prior's standard deviations are this many times as large.
 DOUBTED_WIDTH = 4
