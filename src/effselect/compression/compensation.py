@@ -35,7 +35,7 @@ class Compensator:
     def of(cls, space: Space, occurrences: Occurrences) -> Self:
         points = space.points - weighted_mean(space.points, space.weights)
         axes = principal_axes(points, space.weights)[0][:AXES]
-        gradients = space.vectors_at(axes).astype(np.float32) @ occurrences.gradients.T
+        gradients = space.vectors_at(axes).astype(np.float32) @ occurrences.gradients(slice(None)).T
         # Padding never moves.
         gradients *= (occurrences.examples != UNKNOWN_EXAMPLE) & (space.weights > 0)[occurrences.ids]
         return cls(axes, axes @ points.T, occurrences.ids, occurrences.examples, gradients)

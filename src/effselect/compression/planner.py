@@ -19,7 +19,7 @@ Coder = Callable[[Space, np.ndarray, float], tuple[CodedVocabulary, np.ndarray]]
 # At a price of 1, coding a coordinate leaves about this error, and one that is smaller is not coded at all.
 ERROR_LEVEL = 1.4
 ESTIMATED_VALUES = 1000
-# 200 MB of gradients. More would only let rarer values make up for each other's errors.
+# 100 MB of gradients. More would only let rarer values make up for each other's errors.
 SAMPLE_NUMBERS = 50_000_000
 
 

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -110,7 +110,7 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
         plan = ranks.on_first(lambda: planner.plan(price))
         return _Attempt(price, plan, pack(plan))
 
-    price = planner.price_for(FIRST_SHARE * tolerance * len(tolerated) ** 0.5)
+    price = planner.price_for(FIRST_SHARE * (tolerance or DEFAULT_MAX_AUC_DROP) * len(tolerated) ** 0.5)
     with progress.task("Compressing"):
         if (most_bytes := options.most_bytes(problem.full_bytes)) is None:
             chosen = _smallest_passing(gate, attempt, price)
@@ -129,13 +129,14 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
 def _smallest_passing(gate: Gate[Any], attempt: Callable[[float], _Attempt[P]], price: float) -> _Attempt[P] | None:
     """Each verdict shows how much room is left, and so which price to try next. Each can also change earlier ones."""
     attempts: list[_Attempt[P]] = []
+    is_provable = cache(gate.would_pass_a_copy)
     while True:
         attempts.append(latest := attempt(price))
         gate.judge(latest.packed.nbytes, lambda _: attempts[-1].packed)
         verdicts = [trial.verdict for trial in gate.trials]
         passed = [pair for pair in zip(attempts, verdicts, strict=True) if pair[1].passed]
         if not passed:
-            if len(attempts) == MOST_TRIALS or verdicts[-1].size >= gate.full.verdict.size:
+            if len(attempts) == MOST_TRIALS or verdicts[-1].size >= gate.full.verdict.size or not is_provable():
                 return None
             finest, verdict = min(zip(attempts, verdicts, strict=True), key=lambda pair: pair[0].price)
             price = finest.price * min(_room(verdict), 0.9 ** len(attempts))

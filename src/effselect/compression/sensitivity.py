@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from effselect import ranks
 from effselect.compression.vocabularies import JoinedTables
@@ -24,13 +25,17 @@ class Occurrences(NamedTuple):
 
     ids: np.ndarray
     examples: np.ndarray
-    gradients: np.ndarray
+    halves: np.ndarray
+    """The gradients as bfloat16, in the int16 that NumPy can hold."""
+
+    def gradients(self, chosen: slice | np.ndarray) -> np.ndarray:
+        return np.left_shift(self.halves[chosen], 16, dtype=np.int32).view(np.float32)
 
 
 class _Batch(NamedTuple):
     rows: int
-    look_ups: list[tuple[int, Occurrences]]
-    """Each with its group of tables."""
+    look_ups: list[tuple[int, Occurrences, np.ndarray]]
+    """Each with its group of tables, and its gradients' squared lengths."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,8 @@ def sensitivities(
     for batch in learner.map_batches(work, examples, "Measuring sensitivities"):
         rows += batch.rows
         sample.add(batch)
-        for _, (ids, _, gradients) in batch.look_ups:
-            _tally(totals, ids, gradients, sample.offered)
+        for _, part, squares in batch.look_ups:
+            _tally(totals, part.ids, squares, sample.offered)
     counts, squares = ranks.summed(totals[:2])
     if not np.isfinite(squares).all():
         raise DivergedError("The model's gradients are not finite. Check its weights and predictions.")
@@ -85,7 +90,7 @@ class _Sample:
     def add(self, batch: _Batch) -> None:
         if self.offered % self.stride == 0:
             self.batches.append(batch)
-            self.numbers += sum(part.gradients.size for _, part in batch.look_ups)
+            self.numbers += sum(part.halves.size for _, part, _ in batch.look_ups)
         if self.numbers > self.most_numbers and len(self.batches) > 1:
             self.batches, self.stride, self.numbers = self.batches[::2], 2 * self.stride, self.numbers / 2
         self.offered += 1
@@ -94,14 +99,15 @@ class _Sample:
 def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray) -> _Batch:
     outputs, heads = trace.outputs.detach(), len(head_weights)
     roots = (trace.targets.curvatures(outputs) * outputs.new_tensor(head_weights)).sqrt()
-    look_ups = [
-        (
-            group,
-            Occurrences(ids, np.full(len(ids), UNKNOWN_EXAMPLE) if rows is None else rows * heads + head, gradients),
-        )
-        for head in range(heads)
-        for group, ids, rows, gradients in _joined_look_ups(trace, trace.gradients(head, roots), joined)
-    ]
+    look_ups = []
+    for head in range(heads):
+        for group, ids, rows, gradients in _joined_look_ups(trace, trace.gradients(head, roots), joined):
+            examples = (
+                np.full(len(ids), UNKNOWN_EXAMPLE, np.int32) if rows is None else rows.astype(np.int32) * heads + head
+            )
+            halves = torch.from_numpy(gradients).bfloat16().view(torch.int16).numpy()
+            squares = np.einsum("oc,oc->o", gradients, gradients)
+            look_ups.append((group, Occurrences(ids.astype(np.int32, copy=False), examples, halves), squares))
     return _Batch(len(outputs), look_ups)
 
 
@@ -129,20 +135,20 @@ def _by_vocabulary(batches: list[_Batch], joined: JoinedTables, heads: int) -> l
     layout, first_example = joined.layout, 0
     vocabulary_of_ids, sizes = layout.vocabulary_of_ids(), np.zeros(len(layout.sizes), np.int64)
     for batch in batches:
-        for _, part in batch.look_ups:
+        for _, part, _ in batch.look_ups:
             sizes += np.bincount(vocabulary_of_ids[part.ids], minlength=len(sizes))
     # A group's vocabularies follow one another in its arrays.
     groups, places, arrays = joined.group_of_vocabularies, np.zeros_like(sizes), []
     for group in range(len(joined.groups)):
         held = sizes[groups == group]
         places[groups == group], indices = held.cumsum() - held, np.empty((2, held.sum()), np.int32)
-        arrays.append(Occurrences(indices[0], indices[1], np.empty((held.sum(), joined.columns(group)), np.float32)))
+        arrays.append(Occurrences(indices[0], indices[1], np.empty((held.sum(), joined.columns(group)), np.int16)))
     starts = places.copy()
     while batches:
         batch = batches.pop()
-        for group, (ids, examples, gradients) in batch.look_ups:
+        for group, (ids, examples, halves), _ in batch.look_ups:
             examples = np.where(examples == UNKNOWN_EXAMPLE, examples, examples + first_example)
-            _scatter(vocabulary_of_ids[ids], ids, examples, gradients, places, *arrays[group])
+            _scatter(vocabulary_of_ids[ids], ids, examples, halves, places, *arrays[group])
         first_example += heads * batch.rows
     parts = (
         Occurrences(*(a[start:end] for a in arrays[g])) for g, start, end in zip(groups, starts, places, strict=True)
@@ -150,15 +156,12 @@ def _by_vocabulary(batches: list[_Batch], joined: JoinedTables, heads: int) -> l
     return [part._replace(ids=part.ids - np.int32(start)) for part, start in zip(parts, layout.starts, strict=True)]
 
 
-@kernel(fastmath={"reassoc", "contract"})
-def _tally(totals: np.ndarray, ids: np.ndarray, gradients: np.ndarray, batch: int) -> None:
+@kernel()
+def _tally(totals: np.ndarray, ids: np.ndarray, squares: np.ndarray, batch: int) -> None:
     for i in range(len(ids)):
-        square = np.float32(0)
-        for column in range(gradients.shape[1]):
-            square += gradients[i, column] * gradients[i, column]
-        if square != 0:
+        if squares[i] != 0:
             totals[0, ids[i]] += 1
-            totals[1, ids[i]] += square
+            totals[1, ids[i]] += squares[i]
             totals[2, ids[i]] = batch
 
 
@@ -167,16 +170,16 @@ def _scatter(
     vocabularies: np.ndarray,
     ids: np.ndarray,
     examples: np.ndarray,
-    gradients: np.ndarray,
+    halves: np.ndarray,
     places: np.ndarray,
     all_ids: np.ndarray,
     all_examples: np.ndarray,
-    all_gradients: np.ndarray,
+    all_halves: np.ndarray,
 ) -> None:
     """Append each look-up at its vocabulary's place."""
     for i in range(len(ids)):
         place = places[vocabularies[i]]
         places[vocabularies[i]] += 1
         all_ids[place], all_examples[place] = ids[i], examples[i]
-        for column in range(gradients.shape[1]):
-            all_gradients[place, column] = gradients[i, column]
+        for column in range(halves.shape[1]):
+            all_halves[place, column] = halves[i, column]

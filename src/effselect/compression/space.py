@@ -74,7 +74,7 @@ class Space:
 def _some(occurrences: Occurrences, is_padding: np.ndarray) -> np.ndarray:
     """Enough of the gradients for a metric."""
     spread = slice(None, None, 1 + len(occurrences.ids) // METRIC_LOOK_UPS)
-    return occurrences.gradients[spread][~is_padding[occurrences.ids[spread]]]
+    return occurrences.gradients(spread)[~is_padding[occurrences.ids[spread]]]
 
 
 def weighted_mean(points: np.ndarray, weights: np.ndarray) -> np.ndarray:

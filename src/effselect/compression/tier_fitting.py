@@ -17,7 +17,8 @@ from effselect.lookup.codebooks import MAX_TIERS, from_exponents, nearest_expone
 
 ABSENT = -1
 """The tier of a value that is not in the map."""
-ROUNDS, WHOLE_PREFIX_ROUNDS = 7, 2
+# Twice as many rounds save no further bytes. The last ones have prefixes of whole bits.
+ROUNDS, WHOLE_PREFIX_ROUNDS = 6, 2
 WIDEST = 12
 # For each width, the best step of a uniform quantiser for a standard normal (Max, 1960; extrapolated from 9 bits).
 NORMAL_STEPS = np.array([1, 1.596, 0.996, 0.586, 0.335, 0.188, 0.104, 0.057, 0.031, 0.0165, 0.0088, 0.0047, 0.0025])

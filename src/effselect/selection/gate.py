@@ -129,6 +129,11 @@ class Gate(Generic[Model]):
         costs = self._costs([*self._differences, self._differences_of(rival)])[-1]
         return replace(self.full.verdict, size=size, costs=costs)
 
+    def would_pass_a_copy(self) -> bool:
+        """False where the rows are too few, or the limit too tight, to vouch even for the full model's own outputs."""
+        same = [criterion.compare(criterion.reference.outcomes) for criterion in self._criteria]
+        return replace(self.full.verdict, costs=self._costs([same])[0]).passed
+
     def tolerated_losses(self) -> np.ndarray:
         """Per head and unit of AUC that may be lost: the loss at which random changes to its outputs reach a limit.
 
