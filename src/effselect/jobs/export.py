@@ -1,5 +1,6 @@
 """`export`: a run in a form that another stack reads."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,12 @@ from effselect.reading.options import Data, DataOptions
 from effselect.reading.read import input_files, read, rows_digest
 from effselect.reading.sources import inputs_by_split
 from effselect.runs.compressed_run import CompressedRun
+from effselect.runs.exports.bundle import BundleRecord, bundle_sentence, write_bundle
 from effselect.runs.exports.codes import write_dense_onnx, write_lookup
 from effselect.runs.exports.fuxictr import require_every_target, write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
-from effselect.runs.exports.onnx_model import write_onnx
+from effselect.runs.exports.onnx_model import require_onnx, write_onnx
+from effselect.runs.exports.real_rows import checked_rows
 from effselect.runs.exports.vocabulary import write_vocabulary
 from effselect.runs.figures import (
     Int8Figures,
@@ -33,7 +36,7 @@ from effselect.runs.figures import (
 )
 from effselect.runs.inputs import named_sources
 from effselect.runs.loading import opened
-from effselect.runs.record import MODEL
+from effselect.runs.record import MODEL, JsonObject
 from effselect.runs.record_types import (
     ExportRecord,
 )
@@ -42,16 +45,17 @@ from effselect.runs.summary import summarised
 from effselect.runs.wording import for_head
 from effselect.training.evaluation import evaluate
 
-FORMATS = ("onnx", "fuxictr", "vocabulary")
+FORMATS = ("bundle", "onnx", "fuxictr", "vocabulary")
 TABLE = "table.safetensors"
 
 
 @takes(ExportArguments)
 def export(options: Given) -> Result:
-    """Write `run` to the folder `out`, as `to="onnx"`, `"fuxictr"` or `"vocabulary"`.
+    """Write `run` to the folder `out`, as `to="bundle"`, `"onnx"`, `"fuxictr"` or `"vocabulary"`.
 
     `data` holds labelled rows: those to split and encode for FuxiCTR, or to measure `int8=True` on.
-    Without it, the run's own files are read again. Other exports refuse it.
+    A bundle is checked on its first rows, which need no labels. Without it, the run's own files are read again.
+    Other exports refuse it.
     """
     return _ExportJob(options).run(lambda path: Result(path, "export"))
 
@@ -68,20 +72,24 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         require(not (int8 and to == "fuxictr"), "--int8 does not apply to fuxictr, which gets no weights.")
         needs_rows = int8 or to == "fuxictr"
         require(
-            needs_rows or "data" not in options,
+            needs_rows or to == "bundle" or "data" not in options,
             f"--to {to} reads no DATA. Leave it out, or add --int8 to measure a quantised table on it.",
         )
         for name in ("valid", "test"):
             require(to == "fuxictr" or name not in options, f"--{name} applies only to --to fuxictr. Leave it out.")
         require_polars("export")
+        if to in ("bundle", "onnx"):
+            require_onnx(to)
         self.to, self.int8, self.recorded = to, int8, {"to": to, "int8": int8}
         self.source = opened(options["run"], device="cpu")
         self.coded = _coded(self.source, to, int8)
         self.data = _sources(self.source, options) if needs_rows else None
         self.is_data_given = not options.keys().isdisjoint(("data", "valid", "test"))
+        self.checked_data = options.get("data") if to == "bundle" else None
 
     def inputs(self) -> list[Path]:
-        return [self.source.path, *(input_files(*self.data) if self.data else [])]
+        checked = [] if self.checked_data is None else self.source.encoder.input_files(self.checked_data)
+        return [self.source.path, *checked, *(input_files(*self.data) if self.data else [])]
 
     def read(self) -> str:
         out, fingerprint = self.workspace.out, self.source.checksum
@@ -92,6 +100,10 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         if self.data:
             self.splits, rows_fingerprint = _rows(self.source, *self.data, self.is_data_given, whole=self.int8)
             fingerprint += f" on {rows_fingerprint}"
+        if self.to == "bundle":
+            self.checked_rows = checked_rows(self.source, self.checked_data)
+            if self.checked_data is not None:
+                fingerprint += f" checked on {xxhash.xxh3_128_hexdigest(ascii(self.checked_rows).encode())}"
         return f"{fingerprint} at {out}" if self.to == "fuxictr" else fingerprint  # FuxiCTR's files name their folder
 
     def check(self) -> None:
@@ -117,11 +129,13 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         )
 
     def write(self, outcome: tuple[Int8Table, Int8Figures] | None, folder: Path) -> ExportRecord:
+        run, (table, int8) = self.source, outcome or (None, None)
+        if self.to == "bundle":
+            return self._bundle(table, int8, folder)
         if coded := self.coded:
             lookup, onnx = write_lookup(coded, folder), write_dense_onnx(coded, folder) if self.to == "onnx" else None
-            numbers = {name: {"number": number} for number, name in enumerate(coded.layout.vocabularies)}
+            numbers = _numbers(coded)
             return summarised(ExportRecord(**vars(self.base_record()), vocabularies=numbers, lookup=lookup, onnx=onnx))
-        run, (table, int8) = self.source, outcome or (None, None)
         record = ExportRecord(
             **vars(self.base_record()),
             vocabularies=write_vocabulary(run, folder),
@@ -132,6 +146,15 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         if self.to == "vocabulary" and run.has(MODEL):
             save_tensors(folder / TABLE, table._asdict() if table else {"table": run.predictor.model.table})
         return summarised(record)
+
+    def _bundle(self, table: Int8Table | None, int8: Int8Figures | None, folder: Path) -> BundleRecord:
+        bundle = write_bundle(self.source, table, *self.checked_rows, folder)
+        record = BundleRecord(**vars(self.base_record()), vocabularies=_numbers(self.source), int8=int8, bundle=bundle)
+        return replace(record, summary=f"{summarised(record).summary} {bundle_sentence(bundle)}")
+
+
+def _numbers(run: Run) -> JsonObject:
+    return {name: {"number": number} for number, name in enumerate(run.layout.vocabularies)}
 
 
 def _coded(run: Run, to: str, int8: bool) -> CompressedRun | None:

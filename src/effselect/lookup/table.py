@@ -3,20 +3,21 @@
 import json
 import mmap
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import ArrayLike
 from xxhash import xxh32_digest
 
 from effselect.errors import InputError, require
 from effselect.lookup.code_map import AxisArrays, CodeMap, RowArrays
-from effselect.lookup.codebooks import Codebook, RowCodebook
+from effselect.lookup.codebooks import Codebook, RowCodebook, Tiers
+from effselect.lookup.row_table import RowTable, stored_int8_rows, stored_rows
 from effselect.lookup.static_function import Hashes
-from effselect.lookup.varints import ByteReader, varints
+from effselect.lookup.varints import ByteReader
 
 FORMAT = 1
 _CHECKSUM_BYTES = 4
@@ -34,19 +35,18 @@ class Lookup:
     `vocabularies` are numbers, and broadcast against `keys`, which come from `value_keys`.
     """
 
-    def __init__(self, content: bytes | mmap.mmap, name: str = "The lookup") -> None:
+    def __init__(self, content: bytes | mmap.mmap, name: str = "The lookup", *, is_checked: bool = False) -> None:
+        """`is_checked` says that the caller has compared a checksum of its own, which spares reading every page."""
         self._content = content
         try:
-            reader = ByteReader(_checked_tensor(content, name))
+            reader = ByteReader(stored := _tensor(content, name, is_checked))
             self._map = CodeMap(reader)
-            self.form, self.codebooks = self._map.form, self._map.codebooks
+            self._stored_map = stored[: len(stored) - len(reader.rest)]
+            self.form = self._map.form
             if isinstance(arrays := self._map.arrays, RowArrays):
-                self.columns, item_bytes = reader.numbers(2)
-                self._table = reader.rest.view(f"<f{item_bytes}").reshape(arrays.counts.sum(), self.columns)
-                self.row_starts = arrays.row_starts
-                """Of the form `rows`: where each vocabulary begins in `table`."""
-                parts = zip(self.codebooks, np.split(self._table, self.row_starts[1:]), strict=True)
-                self.codebooks = [RowCodebook(book.prefix_bits, book.widths, rows) for book, rows in parts]
+                self._table = RowTable(reader, arrays.counts)
+                self.columns, self.row_starts, self.row_counts = self._table.columns, arrays.row_starts, arrays.counts
+                """Of the form `rows`: where each vocabulary begins in `table`, and how many rows it has."""
             else:
                 self.columns = arrays.corners.shape[1]
         except InputError:
@@ -58,12 +58,13 @@ class Lookup:
     @classmethod
     def of(cls, code_map: bytes, codebooks: Sequence[Codebook]) -> Self:
         """From a stored `CodeMap`, and the codebooks that it was built with."""
-        if rows := [book.rows for book in codebooks if isinstance(book, RowCodebook)]:
-            table = np.vstack(rows).astype("<f4")
-            with np.errstate(over="ignore"):
-                table = halves if np.array_equal(halves := table.astype("<f2"), table) else table
-            code_map += varints([table.shape[1], table.itemsize]) + table.tobytes()
-        return cls(safetensors.numpy.save({str(FORMAT): np.frombuffer(code_map + xxh32_digest(code_map), np.uint8)}))
+        rows = [book.rows for book in codebooks if isinstance(book, RowCodebook)]
+        return cls(_file_of(code_map, stored_rows(np.vstack(rows)) if rows else b""))
+
+    def with_int8_rows(self, codes: np.ndarray, scales: np.ndarray) -> Self:
+        """The same map to other rows: int8 `[rows, columns]`, times `[vocabularies, columns]` scales."""
+        self._row_arrays()
+        return type(self)(_file_of(self._stored_map.tobytes(), stored_int8_rows(codes, scales)))
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
@@ -93,7 +94,20 @@ class Lookup:
     def table(self) -> np.ndarray:
         """Of the form `rows`: float32 `[rows, columns]`, the rows of each vocabulary in turn."""
         self._row_arrays()
-        return self._table.astype(np.float32)
+        return np.vstack([self._table.of_vocabulary(number) for number in range(len(self.row_counts))], dtype="f4")
+
+    @cached_property
+    def codebooks(self) -> Sequence[Tiers]:
+        books = self._map.codebooks
+        if self.form != "rows":
+            return books
+        return [
+            RowCodebook(book.prefix_bits, book.widths, self._table.of_vocabulary(n)) for n, book in enumerate(books)
+        ]
+
+    def table_rows(self, vocabularies: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Of the form `rows`: float32 `[rows, columns]`, for flat arrays of rows within their vocabularies."""
+        return self._table.take(vocabularies, rows)
 
     def tiers(self, vocabularies: ArrayLike, keys: ArrayLike) -> np.ndarray:
         """Each key's tier within its vocabulary. Tier 0 means that it has no code."""
@@ -135,7 +149,7 @@ class Lookup:
         return rows * (rows < arrays.counts[vocabularies])
 
     def _row_vectors(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        return self._table[self.row_starts[vocabularies] + self._rows(vocabularies, keys)].astype(np.float32)
+        return self._table.take(vocabularies, self._rows(vocabularies, keys))
 
     def _axis_vectors(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
         arrays = self._map.arrays
@@ -172,7 +186,14 @@ def _in_chunks(
     return found.reshape(keys.shape + found.shape[1:])
 
 
-def _checked_tensor(content: bytes | mmap.mmap, name: str) -> np.ndarray:
+def _file_of(code_map: bytes, rows: bytes) -> bytes:
+    import safetensors.numpy  # a server only reads, and need not have it
+
+    stored = code_map + rows
+    return safetensors.numpy.save({str(FORMAT): np.frombuffer(stored + xxh32_digest(stored), np.uint8)})
+
+
+def _tensor(content: bytes | mmap.mmap, name: str, is_checked: bool) -> np.ndarray:
     """The file's one tensor, whose name is the format's number. The safetensors library would copy it."""
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
@@ -181,6 +202,6 @@ def _checked_tensor(content: bytes | mmap.mmap, name: str) -> np.ndarray:
     stored = np.frombuffer(content, np.uint8, offset=start)
     if header != {str(FORMAT): {"dtype": "U8", "shape": [len(stored)], "data_offsets": [0, len(stored)]}}:
         raise ValueError("its header does not describe its content")
-    if xxh32_digest(stored[:-_CHECKSUM_BYTES].data) != content[-_CHECKSUM_BYTES:]:
+    if not is_checked and xxh32_digest(stored[:-_CHECKSUM_BYTES].data) != content[-_CHECKSUM_BYTES:]:
         raise ValueError("its checksum does not match")
     return stored[:-_CHECKSUM_BYTES]

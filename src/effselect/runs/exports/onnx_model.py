@@ -3,7 +3,8 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -79,6 +80,22 @@ def _predicted(head: Head, outputs: Tensor) -> Tensor:
     return mean + 2 * deviation * expected
 
 
+def require_onnx(to: str) -> None:
+    missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
+    require(not missing, f"--to {to} needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
+
+
+@contextmanager
+def quiet(logger: logging.Logger) -> Iterator[None]:
+    """Without its warnings."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def write_onnx(model: ClickModel, task: Task, int8: Int8Table | None, folder: Path) -> JsonObject:
     """Export a model that is on the processor, and check the file against it in onnxruntime."""
     layout = model.layout
@@ -114,25 +131,19 @@ def _written(
     graph: nn.Module, inputs: dict[str, dict[int, str]], examples: Examples, model: ClickModel, task: Task, folder: Path
 ) -> JsonObject:
     """`inputs` holds each one's axes of any length. The graph must predict as `model` does."""
-    missing = [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]
-    require(not missing, f"--to onnx needs {', '.join(missing)}. Install effselect with its [onnx] extra.")
+    require_onnx("onnx")
     example = [*map(torch.from_numpy, examples(5)[0])]
-    exporter_log = logging.getLogger("torch.onnx")
-    level = exporter_log.level
-    exporter_log.setLevel(logging.ERROR)  # it lists optional packages that no click model needs
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                graph.eval(),
-                (example,),
-                input_names=list(inputs),
-                output_names=["probability" if task.is_one_label else "predictions"],
-                dynamic_shapes=(list(inputs.values()),),
-                dynamo=True,
-                verbose=False,
-            )
-    finally:
-        exporter_log.setLevel(level)
+    # The exporter lists optional packages that no click model needs.
+    with quiet(logging.getLogger("torch.onnx")), warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            graph.eval(),
+            (example,),
+            input_names=list(inputs),
+            output_names=["probability" if task.is_one_label else "predictions"],
+            dynamic_shapes=(list(inputs.values()),),
+            dynamo=True,
+            verbose=False,
+        )
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths

@@ -1,0 +1,83 @@
+"""Rows to values, values to vectors, and vectors to predictions."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, Protocol
+
+import numpy as np
+
+from effselect.lookup.keys import value_keys
+from effselect.lookup.table import Lookup
+from effselect.serving.dense import session_of
+from effselect.serving.fields import read_fields
+from effselect.serving.rows import Rows, as_rows
+from effselect.serving.values import Chunk, ValueReader
+
+_BLOCK_ROWS = 512
+"""Rows whose vectors are in memory at once. More make the matrix products no quicker."""
+
+
+class Model(Protocol):
+    def predict(self, rows: Rows) -> np.ndarray: ...
+
+
+def served_model(described: Mapping[str, Any], schema: bytes, lookup: Lookup, graph: bytes) -> Model:
+    """`described` is what `run.json` has under `bundle`."""
+    return ServedModel(described, schema, lookup, graph)
+
+
+class ServedModel:
+    """A built-in model. It never changes."""
+
+    def __init__(self, described: Mapping[str, Any], schema: bytes, lookup: Lookup, graph: bytes) -> None:
+        fields = read_fields(schema)
+        self._reader, self._lookup, self._session = ValueReader(fields), lookup, session_of(graph)
+        self._vocabularies = np.array([field.vocabulary for field in fields])
+        self._hashed = np.array(described["hashed"]) if any(described["hashed"]) else None
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def predict(self, rows: Rows) -> np.ndarray:
+        parts = [
+            self._session.run(self._outputs, {"vectors": vectors})[0]
+            for chunk in self._reader.chunks(as_rows(rows))
+            for vectors in self._blocks(chunk)
+        ]
+        return parts[0].astype(np.float64) if len(parts) == 1 else np.concatenate(parts, dtype=np.float64)
+
+    def _blocks(self, chunk: Chunk) -> Iterator[np.ndarray]:
+        """`[rows, fields, columns]` for some rows at a time."""
+        if chunk.rows == 1 and not chunk.others:
+            yield self._vectors(self._vocabularies, chunk.shared)[None]
+            return
+        fields = [chunk.others.get(number) or ([value], None) for number, value in enumerate(chunk.shared)]
+        starts = [lengths and [0, *accumulate(lengths)] for _, lengths in fields]
+        for start in range(0, chunk.rows, _BLOCK_ROWS):
+            texts: list[str] = []
+            end, counts, bounds = min(start + _BLOCK_ROWS, chunk.rows), [], []
+            for (values, lengths), offsets in zip(fields, starts, strict=True):
+                low, high = (0, 1) if len(lengths or values) == 1 else (start, end)
+                bounds.append(offsets and offsets[low : high + 1])
+                texts += values[offsets[low] : offsets[high]] if offsets else values[low:high]
+                counts.append(len(texts))
+            vectors = self._vectors(self._vocabularies.repeat(np.diff(counts, prepend=0)), texts)
+            block = np.empty((end - start, len(fields), self._lookup.columns), np.float32)
+            for number, (low, high, offsets) in enumerate(zip([0, *counts], counts, bounds, strict=False)):
+                block[:, number] = _means(vectors[low:high], offsets) if offsets else vectors[low:high]
+            yield block
+
+    def _vectors(self, vocabularies: np.ndarray, values: Sequence[str]) -> np.ndarray:
+        lookup, keys = self._lookup, value_keys(values)
+        if self._hashed is None:
+            return lookup.vectors(vocabularies, keys)
+        rows, hashed = lookup.rows(vocabularies, keys), self._hashed[vocabularies]
+        if len(unknown := np.flatnonzero((rows == 0) & (hashed > 0))):
+            hashes = np.array([zlib.crc32(values[position].encode()) for position in unknown.tolist()]) & 0x7FFFFFFF
+            buckets, sizes = hashes % (hashed[unknown] + 1), lookup.row_counts[vocabularies[unknown]]
+            rows[unknown] = (buckets > 0) * (sizes - 1 - hashed[unknown] + buckets)
+        return lookup.table_rows(vocabularies, rows)
+
+
+def _means(vectors: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
+    bounds = np.array(offsets) - offsets[0]
+    return np.add.reduceat(vectors, bounds[:-1]) / (bounds[1:] - bounds[:-1])[:, None]
