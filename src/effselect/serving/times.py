@@ -119,6 +119,8 @@ def _seconds(text: str, pattern: str) -> float | None:
     if not (match := expression.fullmatch(text)):
         return None
     parts = {code: part for code, part in zip(codes, match.groups(), strict=True) if part is not None}
+    if parts.keys() <= {"Y", "y", "m"} and len(text) != len(pattern) + 2 * ("Y" in parts):
+        return None  # without a day, Polars reads only numbers of full width
     try:
         whole = int(parts["s"]) if "s" in parts else 86_400 * _days(parts) + _clock(parts) - _offset(parts)
     except (ValueError, OverflowError):
@@ -147,7 +149,7 @@ def _days(parts: Mapping[str, str]) -> int:
         date = datetime.datetime.strptime(f"{year} {parts[week]} {weekday + 1}", f"%Y %{week} %u").date()
     else:
         month = [month[:3] for month in _MONTHS].index(name[:3].lower()) + 1 if name else int(parts.get("m", 1))
-        date = datetime.date(year, month, int(parts.get("d", 1)))
+        date = datetime.date(year, month, int(parts.get("d", 0 if parts.keys() & "HI" else 1)))  # a clock needs a day
     if date.year != year or weekday not in (None, date.weekday()):
         raise ValueError(date)
     return date.toordinal() - _EPOCH + cycles * _DAYS_IN_400_YEARS
