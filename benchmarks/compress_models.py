@@ -60,7 +60,10 @@ def frontier(points: list[Point]) -> list[Point]:
 
 
 def rival_ratios(runs: list[dict], mean_loss: float) -> dict[str, float]:
-    """Each rival's best ratio, as a geometric mean, from one point for each seed with at most this mean loss."""
+    """Each rival's best ratio, as a geometric mean, from one point for each seed with at most this mean loss.
+
+    The rivals are not searched for gains of AUC, so a loss below 0 asks only 0 of them.
+    """
     ratios = {}
     for rival in runs[0]["rivals"]:
         # Leaving the table as it is loses nothing.
