@@ -1,5 +1,6 @@
 """Arrays of small signed numbers in few bits (Exp-Golomb codes), since codebooks are much of a small model's bytes."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -23,19 +24,19 @@ class GolombReader:
     """Reading past the end raises ValueError."""
 
     def __init__(self, stored: bytes) -> None:
-        self._bits, self._at = (np.unpackbits(np.frombuffer(stored, np.uint8)) + ord("0")).tobytes(), 0
+        self._bits, self._at = f"{int.from_bytes(stored):0{8 * len(stored)}b}", 0
 
     def array(self, *shape: int) -> np.ndarray:
-        numbers, count = [], int(np.prod(shape))
-        order = self._take(ORDER_BITS) if count else 0
+        if not (count := math.prod(shape)):
+            return np.zeros(shape, np.int64)
+        # This loop is most of the time that opening a lookup takes.
+        bits, first_one, at, codes = self._bits, self._bits.index, self._at + ORDER_BITS, []
+        order = int(bits[self._at : at], 2)
         for _ in range(count):
-            zeros = self._bits.index(b"1", self._at) - self._at
-            numbers.append(self._take(2 * zeros + 1 + order) - (1 << order))
-        unsigned = np.array(numbers, np.int64).reshape(shape)
-        return np.where(unsigned & 1, (unsigned + 1) // 2, -unsigned // 2)
-
-    def _take(self, count: int) -> int:
-        self._at += count
-        if self._at > len(self._bits) or count > 120:
+            one = first_one("1", at)
+            at = 2 * one - at + 1 + order
+            codes.append(int(bits[one:at], 2))
+        if at > len(bits) or max(codes) >> 62:
             raise ValueError("a codebook is cut short")
-        return int(self._bits[self._at - count : self._at], 2)
+        self._at, unsigned = at, np.array(codes, np.int64).reshape(shape) - (1 << order)
+        return np.where(unsigned & 1, (unsigned >> 1) + 1, -(unsigned >> 1))

@@ -19,6 +19,8 @@ SOURCE = "The input"
 SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 """What Unicode calls white space. Python's own `strip` and `\\s` take four control characters too."""
 
+_UNTIDY = (*SPACES[:6], ".")
+_FLOATS = (float, np.floating)
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _NO_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\udc80-\udcff]")
 _PLAIN = (int, np.integer, decimal.Decimal, uuid.UUID, datetime.date, datetime.time)
@@ -38,24 +40,23 @@ class Column:
 
     def __init__(self, name: str, cells: Sequence[Any], first_row: int = 0) -> None:
         self.name, self.cells, self.first_row = name, cells, first_row
-        kinds = set(map(type, cells))
-        if kinds != {str} and kinds != {int} and any(map(_is_list, kinds)):
-            lists = [cell if _is_list(type(cell)) else [cell] for cell in cells]
-            self.lengths, cells = list(map(len, lists)), list(chain.from_iterable(lists))
-            kinds = set(map(type, cells))
-        self.texts: Sequence[str] = (
-            cells if kinds == {str} else list(map(str, cells)) if kinds == {int} else self._texts(cells)
-        )
-        self._joined = "".join(self.texts)
+        self.texts: Sequence[str] = cells
+        if (joined := joined_texts(cells)) is None:
+            self.texts = self._texts(cells)
+        self._joined = joined or "".join(self.texts)
         if not self._joined.isascii() or len(self._joined) > MAX_CELL_BYTES:
             self._require_short_unicode()
 
     def values(self) -> Sequence[str]:
         """`value_of` each text. Most ids need no change, which is quicker to see in all of them at once."""
         joined = self._joined
-        if joined.isascii() and joined.isprintable() and " " not in joined and ".0" not in joined:
+        if joined.isascii() and not any(map(joined.__contains__, _UNTIDY)):
             return self.texts
         return list(map(value_of, self.texts))
+
+    def may_hold_booleans(self) -> bool:
+        """Each spelling has one of these letters, also behind an escape, and one letter is the quickest to search for."""
+        return any(map(self._joined.__contains__, "uUlL\\"))
 
     def place(self, row: int) -> str:
         return f"{SOURCE}, row {self.first_row + row + 1}"
@@ -82,6 +83,13 @@ class Column:
         return self.place(position if self.lengths is None else bisect_right([*accumulate(self.lengths)], position))
 
     def _texts(self, cells: Sequence[Any]) -> list[str]:
+        kinds = set(map(type, cells))
+        if any(map(_is_list, kinds)):
+            lists = [cell if _is_list(type(cell)) else [cell] for cell in cells]
+            self.lengths, cells = list(map(len, lists)), list(chain.from_iterable(lists))
+            kinds = set(map(type, cells))
+        if kinds <= {str, int}:
+            return list(map(str, cells))
         texts = []
         for position, cell in enumerate(cells):
             if isinstance(cell, _FLOATS) and cell == cell:
@@ -106,7 +114,12 @@ class Column:
             raise InputError(f"{self._place_of_text(position)}: {LONG_CELL}")
 
 
-_FLOATS = (float, np.floating)
+def joined_texts(cells: Sequence[Any]) -> str | None:
+    """None unless all cells are text. No other test of that is as quick."""
+    try:
+        return "".join(cells) if type(cells[0]) is str else None
+    except TypeError:
+        return None
 
 
 def value_of(text: str) -> str:

@@ -45,7 +45,7 @@ class Field:
     def values(self, column: Column) -> Values:
         column.require_exact()
         column.require_single()
-        return self._respelled(column.values()), None
+        return self._respelled(column, column.values()), None
 
     def plain_value(self, cell: Any) -> str | None:
         """A short cut for one cell of the commonest kinds. None for any other, which `values` reads or refuses."""
@@ -56,8 +56,8 @@ class Field:
             return self._booleans.get(value, value)
         return str(cell) if type(cell) is int else "" if cell is None else None
 
-    def _respelled(self, values: Sequence[str]) -> Sequence[str]:
-        if not self._booleans or self._booleans.keys().isdisjoint(values):
+    def _respelled(self, column: Column, values: Sequence[str]) -> Sequence[str]:
+        if not self._booleans or not column.may_hold_booleans():
             return values
         return list(map(self._booleans.get, values, values))
 
@@ -65,7 +65,7 @@ class Field:
 class _ListField(Field):
     def values(self, column: Column) -> Values:
         values, lengths = elements_in(column, self.rule["separator"], self.rule.get("brackets", False))
-        return self._respelled(values), lengths
+        return self._respelled(column, values), lengths
 
     def plain_value(self, cell: Any) -> None:
         return None

@@ -34,6 +34,7 @@ class ServedModel:
         fields = read_fields(schema)
         self._reader, self._lookup, self._session = ValueReader(fields), lookup, session_of(graph)
         self._vocabularies = np.array([field.vocabulary for field in fields])
+        self._fields = np.arange(len(fields))
         self._hashed = np.array(described["hashed"]) if any(described["hashed"]) else None
         self._outputs = [output.name for output in self._session.get_outputs()]
 
@@ -48,7 +49,7 @@ class ServedModel:
     def _blocks(self, chunk: Chunk) -> Iterator[np.ndarray]:
         """`[rows, fields, columns]` for some rows at a time."""
         if chunk.rows == 1 and not chunk.others:
-            yield self._vectors(self._vocabularies, chunk.shared)[None]
+            yield self._vectors(self._vocabularies, value_keys(chunk.shared), chunk.shared, self._fields)[None]
             return
         fields = [chunk.others.get(number) or ([value], None) for number, value in enumerate(chunk.shared)]
         starts = [lengths and [0, *accumulate(lengths)] for _, lengths in fields]
@@ -60,22 +61,49 @@ class ServedModel:
                 bounds.append(offsets and offsets[low : high + 1])
                 texts += values[offsets[low] : offsets[high]] if offsets else values[low:high]
                 counts.append(len(texts))
-            vectors = self._vectors(self._vocabularies.repeat(np.diff(counts, prepend=0)), texts)
-            block = np.empty((end - start, len(fields), self._lookup.columns), np.float32)
-            for number, (low, high, offsets) in enumerate(zip([0, *counts], counts, bounds, strict=False)):
-                block[:, number] = _means(vectors[low:high], offsets) if offsets else vectors[low:high]
-            yield block
+            yield self._block(end - start, texts, np.array([0, *counts]), bounds)
 
-    def _vectors(self, vocabularies: np.ndarray, values: Sequence[str]) -> np.ndarray:
-        lookup, keys = self._lookup, value_keys(values)
+    def _block(self, rows: int, texts: list[str], cuts: np.ndarray, bounds: Sequence[list[int] | None]) -> np.ndarray:
+        """`cuts` part the texts by field, and a list field's `bounds` part its texts by row."""
+        counts, keys = np.diff(cuts), value_keys(texts)
+        vocabularies = self._vocabularies.repeat(counts)
+        firsts, places = _distinct(vocabularies, keys)
+        vectors = self._vectors(vocabularies[firsts], keys[firsts], texts, firsts)
+        cells = cuts[:-1] + np.arange(rows)[:, None] * (counts == rows)
+        block = vectors.take(places.take(cells), 0)
+        for number, offsets in enumerate(bounds):
+            if offsets:
+                block[:, number] = _means(vectors.take(places[cuts[number] : cuts[number + 1]], 0), offsets)
+        return block
+
+    def _vectors(
+        self, vocabularies: np.ndarray, keys: np.ndarray, texts: Sequence[str], places: np.ndarray
+    ) -> np.ndarray:
+        """The keys are those of `texts[places]`. Only hashed rows need more than the keys."""
+        lookup = self._lookup
         if self._hashed is None:
             return lookup.vectors(vocabularies, keys)
         rows, hashed = lookup.rows(vocabularies, keys), self._hashed[vocabularies]
         if len(unknown := np.flatnonzero((rows == 0) & (hashed > 0))):
-            hashes = np.array([zlib.crc32(values[position].encode()) for position in unknown.tolist()]) & 0x7FFFFFFF
+            hashes = np.array([zlib.crc32(texts[place].encode()) for place in places[unknown].tolist()]) & 0x7FFFFFFF
             buckets, sizes = hashes % (hashed[unknown] + 1), lookup.row_counts[vocabularies[unknown]]
             rows[unknown] = (buckets > 0) * (sizes - 1 - hashed[unknown] + buckets)
         return lookup.table_rows(vocabularies, rows)
+
+
+def _distinct(vocabularies: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Positions that hold every pair of vocabulary and key, and for each pair, which of those positions holds it.
+
+    It is a hash table without probing: a pair that lost its slot to another stands for itself, also if it is repeated.
+    """
+    positions, size = np.arange(len(keys)), 2 << len(keys).bit_length()
+    slots, owners = (keys.view(np.int64) + vocabularies) & (size - 1), np.empty(size, np.int64)
+    owners[slots] = positions
+    owners = owners.take(slots)
+    owners = np.where((keys.take(owners) == keys) & (vocabularies.take(owners) == vocabularies), owners, positions)
+    firsts = np.flatnonzero(owners == positions)
+    positions[firsts] = np.arange(len(firsts))
+    return firsts, positions.take(owners)
 
 
 def _means(vectors: np.ndarray, offsets: Sequence[int]) -> np.ndarray:

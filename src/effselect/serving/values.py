@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from effselect.serving.cells import Column
+from effselect.serving.cells import Column, joined_texts
 from effselect.serving.fields import Field, Values
 from effselect.serving.rows import ColumnReader, Row
 
@@ -51,8 +51,12 @@ class ValueReader:
 
 def _are_alike(cells: Sequence[Any]) -> bool:
     first, last = cells[0], cells[-1]
-    if len(cells) == 1 or (type(first) is type(last) and type(first) in (str, int) and first != last):
-        return len(cells) == 1
+    if len(cells) == 1:
+        return True
+    if type(first) in (str, int) and type(last) is type(first) and first != last:
+        return False
+    if joined_texts(cells) is not None:
+        return cells.count(first) == len(cells)
     if first is last and len(set(map(id, cells))) == 1:
         return True
     kinds = set(map(type, cells))
