@@ -11,6 +11,7 @@ from effselect.compression.axis_codes import axis_codes
 from effselect.compression.compensation import Compensator
 from effselect.compression.planner import Planner
 from effselect.compression.sensitivity import Sensitivities, sensitivities
+from effselect.compression.survey import Survey
 from effselect.compression.traffic import future_traffic
 from effselect.compression.vocabularies import JoinedTables
 from effselect.learners.module.embedding_hooks import HookedModel
@@ -57,7 +58,7 @@ def test_a_bounded_sample_is_spread_over_the_batches_and_all_are_counted():
 def counted(ids, size):
     last_seen = np.zeros(size)
     last_seen[ids] = np.arange(len(ids)) / len(ids)
-    return Sensitivities(len(ids), np.bincount(ids, minlength=size).astype(float), np.zeros(size), last_seen, 0, [])
+    return Sensitivities(len(ids), np.bincount(ids, minlength=size).astype(float), np.zeros(size), last_seen, None, [])
 
 
 def test_traffic_follows_held_out_rows_by_class_and_by_id_only_where_one_stands_out():
@@ -103,7 +104,7 @@ def test_one_field_makes_up_for_another_that_it_follows_from(monkeypatch):
     model, videos = Sum(2000, 2001), torch.randint(2000, (40_000,))
     batches = labelled(model, torch.stack([videos, videos + 1], 1))
     learner = learner_of(model, batches, by_ids)
-    planner = Planner.of(learner, batches[:-2], batches[-2:], learner.ids.is_padding, np.ones(1), axis_codes)
+    planner = Planner.of(Survey.of(learner, batches[:-2], batches[-2:], learner.ids.is_padding, np.ones(1)), axis_codes)
 
     def loss():
         sums = np.zeros((2, 2002))

@@ -21,8 +21,7 @@ def axis_codes(space: Space, targets: np.ndarray, price: float) -> tuple[CodedVo
     `price` is the weighted squared error that one bit is worth.
     """
     weights = space.weights / price
-    centre = weighted_mean(targets, weights)
-    sample, copies = importance_sample(weights * np.square(targets - centre).sum(1), FITTED_VALUES)
+    sample, copies = importance_sample(space.stakes, FITTED_VALUES)
     axis_bits = BITS_PER_COLUMN * targets.shape[1]
     unit, directions = _frame(space, targets[sample], weights[sample], copies, axis_bits)
     frame = np.vstack([directions[0] + ORIGIN_OFFSET, directions[1:]]) * from_exponents(unit) @ space.whitening

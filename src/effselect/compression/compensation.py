@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from effselect.compression.sensitivity import UNKNOWN_EXAMPLE, Occurrences
-from effselect.compression.space import Space, principal_axes, weighted_mean
+from effselect.compression.space import Space
 from effselect.kernels import kernel
 
 # Nearly all that fields have in common lies along their first few axes.
@@ -33,12 +33,11 @@ class Compensator:
 
     @classmethod
     def of(cls, space: Space, occurrences: Occurrences) -> Self:
-        points = space.points - weighted_mean(space.points, space.weights)
-        axes = principal_axes(points, space.weights)[0][:AXES]
+        axes = space.axes[:AXES]
         gradients = space.vectors_at(axes).astype(np.float32) @ occurrences.gradients(slice(None)).T
         # Padding never moves.
         gradients *= (occurrences.examples != UNKNOWN_EXAMPLE) & (space.weights > 0)[occurrences.ids]
-        return cls(axes, axes @ points.T, occurrences.ids, occurrences.examples, gradients)
+        return cls(axes, space.coordinates(axes=AXES).T.copy(), occurrences.ids, occurrences.examples, gradients)
 
     def shifts(self, errors: np.ndarray) -> np.ndarray:
         """How far to move each point against the examples' `errors`, as far as that will hold for other examples.

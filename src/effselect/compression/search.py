@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import repeat
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -15,12 +16,14 @@ from effselect.compression.options import CompressionOptions
 from effselect.compression.plan import Plan
 from effselect.compression.planner import Coder, Planner
 from effselect.compression.shared_rows import shared_rows
+from effselect.compression.survey import Survey
+from effselect.dataset.metrics import Predictions
 from effselect.errors import require
 from effselect.learners.protocol import Learner
-from effselect.selection.gate import Gate, Predictor
+from effselect.selection.gate import Gate, Predictor, tolerated_losses
 from effselect.selection.options import DEFAULT_MAX_AUC_DROP
 from effselect.selection.posterior import ANY_MODEL, Prior
-from effselect.selection.verdict import Verdict
+from effselect.selection.verdict import Cost, Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +61,9 @@ class Problem:
     train: Any
     """Training examples, or a sample. Their labels are not needed."""
     held_out: Any
-    """Examples that trained nothing. They show how often unknown and rare values recur; their labels are not read."""
+    """Examples that trained nothing. They show how often unknown and rare values recur."""
     judging: Any
-    """As the gate takes them. They may be `held_out` itself."""
+    """As the gate takes them. They may be `held_out` itself, whose labels then rescale no vectors."""
     is_labelled: bool = True
     is_timed: bool = False
     prior: Prior = ANY_MODEL
@@ -88,29 +91,46 @@ class _Attempt(Generic[P]):
     packed: P
 
 
+@dataclass(frozen=True)
+class _Known:
+    """A model whose predictions for the judging examples have been made."""
+
+    predictions: Predictions
+
+    def predict(self, _: Any) -> Predictions:
+        return self.predictions
+
+
 def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Plan], P]) -> Outcome[P]:
     """Every rank calls it, and gets the same plans. With a size and no tolerance, verdicts use the default one."""
     tolerance = DEFAULT_MAX_AUC_DROP if options.tolerance is None else options.tolerance
+    predictions = problem.full.predict(problem.judging)
+    tolerated = ranks.on_first(lambda: tolerated_losses(predictions, problem.is_labelled))
+    padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
+    survey = Survey.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated)
+    if problem.is_labelled and problem.held_out is not problem.judging:
+        survey = survey.rescaled(problem.full, problem.held_out)
     gate = Gate[Any](
-        problem.full,
+        _Known(predictions),
         problem.full_bytes,
         problem.judging,
         tolerance,
         is_labelled=problem.is_labelled,
         is_timed=problem.is_timed,
         prior=problem.prior,
+        improved=survey.improved,
     )
     coder: Coder = partial(shared_rows, is_exact=problem.needs_exact_rows) if options.form == "rows" else axis_codes
-    padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
-    tolerated = ranks.on_first(gate.tolerated_losses)
-    planner = Planner.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated, coder)
+    planner = Planner.of(survey, coder)
+    del survey  # most of its memory is gradients
 
     def attempt(price: float) -> _Attempt[P]:
         # Processors may round differently, and all ranks must ship the same plan.
         plan = ranks.on_first(lambda: planner.plan(price))
         return _Attempt(price, plan, pack(plan))
 
-    price = planner.price_for(FIRST_SHARE * (tolerance or DEFAULT_MAX_AUC_DROP) * len(tolerated) ** 0.5)
+    room = (tolerance or DEFAULT_MAX_AUC_DROP) + (gate.gains()[0] if problem.full.task.is_one_label else 0)
+    price = planner.price_for(FIRST_SHARE * room * len(tolerated) ** 0.5)
     with progress.task("Compressing"):
         if (most_bytes := options.most_bytes(problem.full_bytes)) is None:
             chosen = _smallest_passing(gate, attempt, price)
@@ -129,7 +149,7 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
 def _smallest_passing(gate: Gate[Any], attempt: Callable[[float], _Attempt[P]], price: float) -> _Attempt[P] | None:
     """Each verdict shows how much room is left, and so which price to try next. Each can also change earlier ones."""
     attempts: list[_Attempt[P]] = []
-    is_provable = cache(gate.would_pass_a_copy)
+    is_provable, gains = cache(gate.would_pass_a_copy), gate.gains()
     while True:
         attempts.append(latest := attempt(price))
         gate.judge(latest.packed.nbytes, lambda _: attempts[-1].packed)
@@ -139,22 +159,28 @@ def _smallest_passing(gate: Gate[Any], attempt: Callable[[float], _Attempt[P]], 
             if len(attempts) == MOST_TRIALS or verdicts[-1].size >= gate.full.verdict.size or not is_provable():
                 return None
             finest, verdict = min(zip(attempts, verdicts, strict=True), key=lambda pair: pair[0].price)
-            price = finest.price * min(_room(verdict), 0.9 ** len(attempts))
+            price = finest.price * min(_room(verdict, gains), 0.9 ** len(attempts))
             continue
         best, verdict = min(passed, key=lambda pair: pair[1].size)
-        price = best.price * _room(verdict)
+        price = best.price * _room(verdict, gains)
         if dearer := [other.price for other in attempts if other.price > best.price]:
             price = min(price, best.price**0.3 * min(dearer) ** 0.7)
         if len(attempts) >= USUAL_TRIALS or (price / best.price) ** BYTES_POWER > 1 - CLOSE_ENOUGH:
             return best if verdict.size < gate.full.verdict.size else None
 
 
-def _room(verdict: Verdict) -> float:
+def _room(verdict: Verdict, gains: list[float]) -> float:
     """The factor on the price at which the verdict would just pass, if losses and their errors kept their trend."""
 
+    def grown(cost: Cost, gain: float, growth: float) -> Cost:
+        # Labels may show a gain at this price, but a higher one still adds a part of what is expected.
+        loss = max(cost.value + gain, ((cost.expected or 0) + gain) / 2)
+        return replace(
+            cost, value=cost.value + loss * (growth - 1), error=cost.error * growth ** (0.4 if gain else 0.75)
+        )
+
     def confidence_at(factor: float) -> float:
-        growth = factor**LOSS_POWER
-        costs = (replace(cost, value=cost.value * growth, error=cost.error * growth**0.75) for cost in verdict.costs)
+        costs = map(grown, verdict.costs, gains, repeat(factor**LOSS_POWER))
         return replace(verdict, costs=tuple(costs)).confidence
 
     factors = np.geomspace(LONGEST_STEP, 1 / LONGEST_STEP, 161).tolist()

@@ -33,7 +33,8 @@ class Occurrences(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    rows: int
+    outputs: np.ndarray
+    """As in `Sensitivities`."""
     look_ups: list[tuple[int, Occurrences, np.ndarray]]
     """Each with its group of tables, and its gradients' squared lengths."""
 
@@ -47,9 +48,14 @@ class Sensitivities:
     """Per id, the sum of its gradients' squared lengths."""
     last_seen: np.ndarray
     """Per id, the share of the batches that had passed at its last look-up."""
-    examples: int
+    outputs: np.ndarray
+    """`[heads, 3, rows]`: 1, the output, and Newton's step from it to the label, each scaled as the gradients are."""
     occurrences: Sequence[Occurrences]
     """These two are of an evenly spread sample of batches. The second is per vocabulary, with ids from its start."""
+
+    @property
+    def examples(self) -> int:
+        return self.outputs[:, 0].size
 
 
 def sensitivities(
@@ -62,7 +68,7 @@ def sensitivities(
         return _batch(trace_at(None, 1), joined, head_weights)
 
     for batch in learner.map_batches(work, examples, "Measuring sensitivities"):
-        rows += batch.rows
+        rows += batch.outputs.shape[2]
         sample.add(batch)
         for _, part, squares in batch.look_ups:
             _tally(totals, part.ids, squares, sample.offered)
@@ -72,9 +78,9 @@ def sensitivities(
     last_seen = np.max(ranks.gathered(totals[2] / max(sample.offered, 1)), axis=0)
     batches = [batch for of_rank in ranks.gathered(sample.batches) for batch in of_rank]
     sample.batches.clear()
-    sampled = len(head_weights) * sum(batch.rows for batch in batches)
-    by_vocabulary = _by_vocabulary(batches, joined, len(head_weights))
-    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, sampled, by_vocabulary)
+    outputs = np.concatenate([batch.outputs for batch in reversed(batches)], axis=2)
+    by_vocabulary = _by_vocabulary(batches, joined)
+    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, outputs, by_vocabulary)
 
 
 @dataclass
@@ -98,7 +104,9 @@ class _Sample:
 
 def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray) -> _Batch:
     outputs, heads = trace.outputs.detach(), len(head_weights)
-    roots = (trace.targets.curvatures(outputs) * outputs.new_tensor(head_weights)).sqrt()
+    scales = outputs.new_tensor(head_weights)
+    roots = (trace.targets.curvatures(outputs) * scales).sqrt()
+    steps = -trace.targets.slopes(outputs) * scales / roots.clamp_min(1e-12)
     look_ups = []
     for head in range(heads):
         for group, ids, rows, gradients in _joined_look_ups(trace, trace.gradients(head, roots), joined):
@@ -108,7 +116,7 @@ def _batch(trace: Trace, joined: JoinedTables, head_weights: np.ndarray) -> _Bat
             halves = torch.from_numpy(gradients).bfloat16().view(torch.int16).numpy()
             squares = np.einsum("oc,oc->o", gradients, gradients)
             look_ups.append((group, Occurrences(ids.astype(np.int32, copy=False), examples, halves), squares))
-    return _Batch(len(outputs), look_ups)
+    return _Batch(torch.stack([roots, roots * outputs, steps]).permute(2, 0, 1).cpu().numpy(), look_ups)
 
 
 def _joined_look_ups(
@@ -130,8 +138,8 @@ def _joined_look_ups(
     yield from ((group, *look_up) for (group, _), look_up in found.items())
 
 
-def _by_vocabulary(batches: list[_Batch], joined: JoinedTables, heads: int) -> list[Occurrences]:
-    """It empties `batches` as it goes, so that the gradients are never held twice."""
+def _by_vocabulary(batches: list[_Batch], joined: JoinedTables) -> list[Occurrences]:
+    """It empties `batches` from the last, so that the gradients are never held twice."""
     layout, first_example = joined.layout, 0
     vocabulary_of_ids, sizes = layout.vocabulary_of_ids(), np.zeros(len(layout.sizes), np.int64)
     for batch in batches:
@@ -149,7 +157,7 @@ def _by_vocabulary(batches: list[_Batch], joined: JoinedTables, heads: int) -> l
         for group, (ids, examples, halves), _ in batch.look_ups:
             examples = np.where(examples == UNKNOWN_EXAMPLE, examples, examples + first_example)
             _scatter(vocabulary_of_ids[ids], ids, examples, halves, places, *arrays[group])
-        first_example += heads * batch.rows
+        first_example += batch.outputs[:, 0].size
     parts = (
         Occurrences(*(a[start:end] for a in arrays[g])) for g, start, end in zip(groups, starts, places, strict=True)
     )

@@ -15,6 +15,7 @@ LEAST_COST = 0.03
 # A value's look-ups are taken to be as sensitive as its vocabulary's, as surely as this many of its own would show.
 PRIOR_LOOK_UPS = 2
 METRIC_LOOK_UPS = 20_000
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,23 @@ class Space:
         return cls(whitening, points, weights + 1e-30 * is_value, is_value & ~is_padding)
 
     @cached_property
-    def mean_stake(self) -> float:
-        """What giving every value the same vector would cost, per value."""
-        return float(np.mean(self.weights * np.square(self.points - weighted_mean(self.points, self.weights)).sum(1)))
+    def centre(self) -> np.ndarray:
+        return weighted_mean(self.points, self.weights)
+
+    @cached_property
+    def axes(self) -> np.ndarray:
+        """`[axes, columns]`, from that with the most at stake down."""
+        return principal_axes(self.points - self.centre, self.weights)[0]
+
+    @cached_property
+    def stakes(self) -> np.ndarray:
+        """What it would cost to give each value the centre."""
+        offsets = self.points - self.centre
+        return self.weights * np.einsum("ic,ic->i", offsets, offsets)
+
+    def coordinates(self, ids: np.ndarray | slice = ALL, axes: int | None = None) -> np.ndarray:
+        """From the centre, along the first so many axes."""
+        return (self.points[ids] - self.centre) @ self.axes[:axes].T
 
     @cached_property
     def _unwhitening(self) -> np.ndarray:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from effselect.dataset import Layout
 from effselect.learners.protocol import EmbeddingTable
@@ -59,3 +61,15 @@ class JoinedTables:
             rows = gather_rows(table.weights, table.rows[held]).float().cpu().numpy()
             vectors[len(vectors) - len(rows) :, self.places[number][1]] = rows
         return vectors
+
+    def weights_of(self, vectors: Sequence[np.ndarray]) -> list[Tensor]:
+        """From each vocabulary's vectors, each table's: one for each of its `ids`."""
+        found = []
+        for number, table in enumerate(self.tables):
+            group, columns = self.places[number]
+            vocabularies = np.flatnonzero(self.group_of_vocabularies == group).tolist()
+            joined = np.concatenate([vectors[vocabulary][:, columns] for vocabulary in vocabularies])
+            found.append(
+                torch.from_numpy(joined[table.ids - self.layout.starts[vocabularies[0]]]).to(table.weights.device)
+            )
+        return found

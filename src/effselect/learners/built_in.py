@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from effselect import progress, ranks
 from effselect.dataset import Batch, Dataset, Layout, RowMap, Split, Targets, Task
@@ -98,6 +99,9 @@ class BuiltInLearner:
             traffic + LEAST_TRAFFIC, row_map.table_ids(self.dataset.hashes), row_map.layout.table_rows
         )
         return replace(self, model=self.model.with_table(row_map.layout, weights), row_map=row_map)
+
+    def with_vectors(self, vectors: Sequence[Tensor]) -> Self:
+        return replace(self, model=self.model.with_table(self.layout, vectors[0]), row_map=RowMap.full(self.layout))
 
     def tuned(self, examples: Split, targets: Targets, schedule: Schedule) -> Self:
         dataset = self.row_map.apply(replace(self.dataset, train=examples.with_targets(targets)))

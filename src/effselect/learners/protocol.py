@@ -105,6 +105,10 @@ class Learner(Protocol[Examples_contra]):
         """A copy with the map's smaller tables. A row that values now share starts at their mean by `traffic`."""
         ...
 
+    def with_vectors(self, vectors: Sequence[Tensor]) -> Self:
+        """A copy in which each table has these vectors, one for each of its `ids`."""
+        ...
+
     def tuned(self, examples: Examples_contra, targets: Targets, schedule: Schedule) -> Self:
         """The result of `under`, trained further towards these targets. It may be changed in place."""
         ...

@@ -56,6 +56,12 @@ class Reference:
 
     outcomes: Outcomes
     is_labelled: bool
+    improved: Outcomes | None = None
+    """Those of a model that other labels have shown to be nearer the truth."""
+
+    @property
+    def best_known(self) -> Outcomes:
+        return self.improved or self.outcomes
 
     @cached_property
     def soft_labels(self) -> np.ndarray:
@@ -63,7 +69,7 @@ class Reference:
 
         A model that was trained on sampled negatives, or too briefly, would otherwise expect the wrong losses.
         """
-        outcomes = replace(self.outcomes, outputs=self.outcomes.outputs.astype(float))
+        outcomes = replace(self.outcomes, outputs=self.best_known.outputs.astype(float))
         return outcomes.head.expected((recalibrated(outcomes) if self.is_labelled else outcomes).outputs)
 
     @cached_property

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from effselect.selection.verdict import LOSS_MULTIPLE, Cost, Metric, Verdict, lo
 UNSEEN_ROW_COST = 0.1
 # Noise of this share of the outputs' standard deviation costs a few thousandths of AUC.
 PROBE_SHARE = 0.15
+PROBED_ROWS = 50_000
 
 
 class Predictor(Protocol):
@@ -53,6 +55,11 @@ class _Criterion:
     unit: float = 1.0
     """Turns the metric into the user's units."""
 
+    @cached_property
+    def gain(self) -> float:
+        """What the improved model expects to have gained."""
+        return max(-self.compare(self.reference.improved).expected, 0) if self.reference.improved else 0
+
     def no_cost(self, max_auc_drop: float) -> Cost:
         limit = self.unit * self.allowance * max_auc_drop
         return Cost(self.reference.outcomes.head.name, self.metric, 0.0, 0.0, limit, measured=0.0, expected=0.0)
@@ -61,7 +68,7 @@ class _Criterion:
         self, differences: Sequence[Difference], max_auc_drop: float, prior: Prior, is_timed: bool
     ) -> Iterator[Cost]:
         rows, unit = self.reference.effective_rows, self.unit
-        losses = true_losses(differences, rows, prior, is_timed=is_timed)
+        losses = true_losses(differences, rows, prior, is_timed=is_timed, gain=self.gain)
         for difference, loss in zip(differences, losses, strict=True):
             yield replace(
                 self.no_cost(max_auc_drop),
@@ -81,6 +88,8 @@ class Gate(Generic[Model]):
 
     A number's squared error has no bound, so most of a loss can lie in a few rare values that the judging examples
     lack. `traffic` is further examples that hold them. They may be training ones, as they can only fail a model.
+
+    Where the smaller models are made from an `improved` one, its predictions stand for the truth instead.
     """
 
     def __init__(
@@ -94,10 +103,11 @@ class Gate(Generic[Model]):
         is_timed: bool = False,
         prior: Prior = ANY_MODEL,
         traffic: Any = None,
+        improved: Predictor | None = None,
     ) -> None:
         self._judging, self._max_auc_drop, self._is_timed, self._prior = judging, max_auc_drop, is_timed, prior
         predictions = full.predict(judging)
-        self._criteria = list(_criteria(predictions, is_labelled))
+        self._criteria = list(_criteria(predictions, is_labelled, improved.predict(judging) if improved else None))
         self._targets, self._traffic = predictions.targets, traffic
         self._on_traffic = {}
         if traffic is not None and not all(head.is_label for head in self._targets.task.heads):
@@ -129,28 +139,14 @@ class Gate(Generic[Model]):
         costs = self._costs([*self._differences, self._differences_of(rival)])[-1]
         return replace(self.full.verdict, size=size, costs=costs)
 
+    def gains(self) -> list[float]:
+        """For each of a verdict's costs, what the improved model expects to have gained."""
+        return ranks.on_first(lambda: [criterion.unit * criterion.gain for criterion in self._criteria])
+
     def would_pass_a_copy(self) -> bool:
         """False where the rows are too few, or the limit too tight, to vouch even for the full model's own outputs."""
-        same = [criterion.compare(criterion.reference.outcomes) for criterion in self._criteria]
+        same = [criterion.compare(criterion.reference.best_known) for criterion in self._criteria]
         return replace(self.full.verdict, costs=self._costs([same])[0]).passed
-
-    def tolerated_losses(self) -> np.ndarray:
-        """Per head and unit of AUC that may be lost: the loss at which random changes to its outputs reach a limit.
-
-        That loss is the one that the model's own curvature gives, whether or not the model is calibrated.
-        """
-        tolerated = np.full(len(self._targets.task), np.inf)
-        for criterion in self._criteria:
-            full = criterion.reference.outcomes
-            noise = np.random.default_rng(0).normal(0, PROBE_SHARE * full.outputs.std() or 1, len(full.outputs))
-            loss = criterion.reference.shares @ full.head.curvature(full.head.expected(full.outputs)) * noise.var() / 2
-            # Both signs, so that only the second order is left.
-            cost = np.mean(
-                [criterion.compare(replace(full, outputs=full.outputs + n)).expected for n in (noise, -noise)]
-            )
-            if cost > 0:
-                tolerated[criterion.head] = min(tolerated[criterion.head], criterion.allowance * loss / cost)
-        return np.where(np.isfinite(tolerated) & (tolerated > 0), tolerated, 1)
 
     def best_by_size(self) -> list[Trial[Model]]:
         """For each size that was judged, from the smallest up, the model that is surest to hold."""
@@ -188,13 +184,31 @@ class Gate(Generic[Model]):
         return ranks.on_first(lambda: list(zip(*by_criterion, strict=True)))
 
 
-def _criteria(full: Predictions, is_labelled: bool) -> Iterator[_Criterion]:
+def _criteria(full: Predictions, is_labelled: bool, improved: Predictions | None) -> Iterator[_Criterion]:
     for number, outcomes in enumerate(full.heads):
         if outcomes.row_weights().any():
-            reference = Reference(outcomes, is_labelled)
+            reference = Reference(outcomes, is_labelled, improved.heads[number] if improved else None)
         else:
             reference = Reference(replace(outcomes, weights=None), is_labelled=False)
         if outcomes.head.is_label:
             yield _Criterion(number, "auc", reference, reference.auc_drop)
         metric, unit = loss_metric(outcomes.head)
         yield _Criterion(number, metric, reference, reference.loss_rise, LOSS_MULTIPLE * reference.loss(), unit)
+
+
+def tolerated_losses(full: Predictions, is_labelled: bool) -> np.ndarray:
+    """Per head and unit of AUC that may be lost: the loss at which random changes to its outputs reach a limit.
+
+    That loss is the one that the model's own curvature gives, whether or not the model is calibrated.
+    """
+    sample = slice(None, None, 1 + len(full.outputs) // PROBED_ROWS)
+    tolerated = np.full(full.outputs.shape[1], np.inf)
+    for criterion in _criteria(Predictions(full.outputs[sample], full.targets.take(sample)), is_labelled, None):
+        head, outputs = criterion.reference.outcomes.head, criterion.reference.outcomes.outputs
+        noise = np.random.default_rng(0).normal(0, PROBE_SHARE * outputs.std() or 1, len(outputs))
+        loss = criterion.reference.shares @ head.curvature(head.expected(outputs)) * noise.var() / 2
+        # Both signs, so that only the second order is left.
+        noisy = (replace(criterion.reference.outcomes, outputs=outputs + each) for each in (noise, -noise))
+        if (cost := np.mean([criterion.compare(each).expected for each in noisy])) > 0:
+            tolerated[criterion.head] = min(tolerated[criterion.head], criterion.allowance * loss / cost)
+    return np.where(np.isfinite(tolerated) & (tolerated > 0), tolerated, 1)

@@ -35,6 +35,8 @@ SHORT_CODES = Prior(1.4, 0.45, doubt=0.1)
 DOUBTED_WIDTH = 4
 # The multiple's standard deviation between the sizes cut from one model.
 SIZE_DEVIATION = 0.3
+# The true gain of an improved model, as a multiple of the one that it expects.
+GAIN_MULTIPLE, GAIN_DEVIATION = 0.8, 0.5
 # A change can also happen to mend or worsen the full model's own errors, about as far as this many labels' noise.
 PRIOR_ROWS = 40_000
 # Later rows differ from those that judge. On them, no fitted noise was seen to make up for the drift, and the labels
@@ -45,18 +47,23 @@ NOISE_OVER_TIME = 1.5
 SEPARATE_NOISE = 0.02
 
 
-def true_losses(differences: Sequence[Difference], rows: float, prior: Prior, *, is_timed: bool) -> list[Estimate]:
-    """Each model's posterior mean and standard deviation. All were judged on the same `rows`."""
-    expected = np.array([difference.expected for difference in differences])
+def true_losses(
+    differences: Sequence[Difference], rows: float, prior: Prior, *, is_timed: bool, gain: float = 0
+) -> list[Estimate]:
+    """Each model's posterior mean and standard deviation. All were judged on the same `rows`.
+
+    `gain` is what an improved model expects to have gained, where they were all made from that one.
+    """
+    expected = gain + np.array([difference.expected for difference in differences])
     effects = np.stack([difference.label_effects for difference in differences])
     # einsum, since a matrix product would wake BLAS's threads, which then spin beside the training's.
     noise = np.einsum("ir,jr->ij", effects, effects, dtype=float)
     deviations = np.sqrt(np.maximum(noise.diagonal(), np.finfo(np.float32).tiny))
     likeness = noise / np.outer(deviations, deviations)
 
-    means = max(prior.multiple, LEAST_MULTIPLE_OVER_TIME if is_timed else 0) * expected
+    means = max(prior.multiple, LEAST_MULTIPLE_OVER_TIME if is_timed else 0) * expected - GAIN_MULTIPLE * gain
     covariance = np.outer(expected, expected) * (prior.deviation**2 + SIZE_DEVIATION**2 * likeness)
-    covariance += noise * rows / PRIOR_ROWS
+    covariance += noise * rows / PRIOR_ROWS + (GAIN_DEVIATION * gain) ** 2
     priors = [covariance, DOUBTED_WIDTH**2 * covariance]
     if differences[0].measured is None:
         outcomes = [_Posterior(means, each.diagonal(), 0.0) for each in priors]

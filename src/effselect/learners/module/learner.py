@@ -17,6 +17,7 @@ from effselect.dataset.metrics import Predictions
 from effselect.errors import require
 from effselect.learners.module.embedding_hooks import HookedModel, LookUp
 from effselect.learners.module.forward_results import ForwardResult
+from effselect.learners.module.id_map import IdMap
 from effselect.learners.module.module_ids import ModuleIds
 from effselect.learners.module.replacing import SmallerTable, smaller_tables, with_tables
 from effselect.learners.module.shrunk import Table
@@ -80,6 +81,15 @@ class ModuleLearner:
     def under(self, row_map: RowMap, traffic: np.ndarray) -> Self:
         tables = dict(zip(self.ids.of_rows, self.tables(), strict=True))
         return replace(self, smaller=smaller_tables(tables, self.ids, row_map, traffic))
+
+    def with_vectors(self, vectors: Sequence[Tensor]) -> Self:
+        tables = {}
+        for name, weights in zip(self.ids.of_rows, vectors, strict=True):
+            every_id = torch.arange(len(weights), dtype=torch.int32, device=weights.device)
+            # The map has one more row, for ids that it does not keep.
+            id_map = IdMap(every_id, every_id[:1], every_id[:0], len(weights))
+            tables[name] = SmallerTable(torch.cat([weights, weights[:1]]), id_map)
+        return replace(self, smaller=tables)
 
     def tuned(self, examples: Batches, targets: Targets, schedule: Schedule) -> Self:
         """Only the smaller tables change, and their padding stays."""
