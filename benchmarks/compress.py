@@ -1,7 +1,7 @@
 """What `effselect compress` saves on real sets, whether its gate keeps its promise, and what it costs.
 
-`codes` and `rows` run on whole sets, split at random. `rows` also runs `select`, to compare their rows. `promise` trains
-on part of a set and measures the shipped model's loss on many other rows, later ones where there is a time.
+`codes` and `rows` run on whole sets, split at random. `rows` also runs `select`, to compare their rows. `promise`
+trains on part of a set and measures the shipped model's loss on many other rows, later ones where there is a time.
 Each run's record is stored in --work, so an interrupted benchmark goes on where it stopped.
 """
 
@@ -109,7 +109,7 @@ def print_promise(arguments: argparse.Namespace) -> None:
         if name in arguments.sets
     }
     table = [["", "Runs", "Expected loss", "Mean loss", "Worst", "Within the limit", "Stated confidence"]]
-    for name, runs in (by_set | {"All": [run for runs in by_set.values() for run in runs]}).items():
+    for name, runs in (by_set | {"All": [run for some in by_set.values() for run in some]}).items():
         expected = np.mean([run["gate"]["auc_drop"]["expected"] for run in runs])
         figures = (f"{each:.4f}" for each in (expected, losses(runs).mean(), losses(runs).max()))
         stated = np.mean([run["gate"]["confidence"] for run in runs])

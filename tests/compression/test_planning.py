@@ -143,3 +143,31 @@ def test_a_size_is_nearly_filled_and_never_passed(times):
         "bytes"
     ]
     assert 0.3 < times * sizes["selected"]["lookup"] / sizes["full"]["table"] <= 1
+
+
+def overfitted(rows):
+    """Half of each vector of the first table is noise that the labels know nothing of."""
+    torch.manual_seed(0)
+    model = Sum(5000, 30)
+    batches = labelled(model, torch.stack([torch.randint(size, (rows,)) for size in (5000, 30)], 1))
+    model.tables[0].weight.data += torch.randn(5000, 8)
+    return model, batches
+
+
+def test_labels_shrink_an_overfitted_table_and_the_gain_is_spent_on_bytes():
+    model, batches = overfitted(160_000)
+    given = {"train": batches[:10], "test": batches[30:]}
+    with_labels = effselect.compress_model(model, by_ids, valid=batches[10:30], **given).record
+    without = effselect.compress_model(model, by_ids, valid=[(ids, None) for ids, _ in batches[10:30]], **given).record
+    assert with_labels["gate"]["judged_rows"] == 20_000
+    assert with_labels["bytes"]["selected"]["lookup"] < 0.6 * without["bytes"]["selected"]["lookup"]
+    assert with_labels["test_auc_drop"]["value"] < 0.001 + with_labels["test_auc_drop"]["error"]
+
+
+def test_a_model_that_is_right_but_for_its_calibration_is_not_rescaled():
+    torch.manual_seed(0)
+    model = Sum(5000, 30)
+    batches = labelled(model, torch.stack([torch.randint(size, (40_000,)) for size in (5000, 30)], 1))
+    learner = learner_of(model, batches, lambda model, batch: (0.8 * model(batch[0]) + 0.3, batch[1]))
+    survey = Survey.of(learner, batches[:10], batches[10:], learner.ids.is_padding, np.ones(1))
+    assert survey.rescaled(learner, batches[10:]).improved is None

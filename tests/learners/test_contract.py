@@ -56,9 +56,14 @@ def smaller(learner):
     return learner.under(RowMap.keeping(learner.layout, kept), DATASET.counts)
 
 
+def reversed_columns(learner):
+    return learner.with_vectors([table.weights[table.rows].flip(1) for table in learner.tables()])
+
+
 MEASURES = {
     "predictions": lambda learner, rows, _: learner.predict(rows).outputs,
     "predictions under a map": lambda learner, rows, _: smaller(learner).predict(rows).outputs,
+    "predictions with other vectors": lambda learner, rows, _: reversed_columns(learner).predict(rows).outputs,
     "featis": lambda learner, rows, baseline: featis(learner, rows, baseline, ScoringOptions()),
     "slopes": lambda learner, rows, baseline: loss_terms(learner, rows, baseline)[0].residual_change,
     "squared changes": lambda learner, rows, baseline: loss_terms(learner, rows, baseline)[0].squared_change,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +14,12 @@ from effselect.compression.space import Space
 from effselect.compression.vocabularies import JoinedTables
 from effselect.dataset.metrics import Outcomes
 from effselect.learners.protocol import Learner
+from effselect.selection.differences import Reference
 
 # 100 MB of gradients. More would only let rarer values make up for each other's errors.
 SAMPLE_NUMBERS = 50_000_000
+# Shares of a rescaling, which are tried in turn: gradients can overrate a long move.
+STEPS = (1, 0.5, 0.25)
 
 
 @dataclass(frozen=True)
@@ -48,19 +52,31 @@ class Survey:
         counts = [self.train.counts[self.joined.ids_of(number)] for number in range(len(self.spaces))]
         if (moves := ranks.on_first(lambda: rescaling_moves(self.spaces, counts, self.held_out))) is None:
             return self
-        pairs = list(zip(self.spaces, moves, strict=True))
-        # Added to the vectors themselves, so that padding stays exact.
-        vectors = [
-            self.joined.vectors(n) + space.vectors_at(move).astype(np.float32) for n, (space, move) in enumerate(pairs)
-        ]
-        improved = learner.with_vectors(self.joined.weights_of(vectors))
-        before, after = (model.predict(held_out).heads for model in (learner, improved))
-        if not ranks.on_first(lambda: all(map(_is_no_worse, before, after))):
-            return self
-        return replace(
-            self, spaces=[replace(space, points=space.points + move) for space, move in pairs], improved=improved
-        )
+        before = learner.predict(held_out).heads
+        for step in STEPS:
+            # Added to the vectors themselves, so that padding stays exact.
+            vectors = [
+                self.joined.vectors(number) + step * space.vectors_at(move).astype(np.float32)
+                for number, (space, move) in enumerate(zip(self.spaces, moves, strict=True))
+            ]
+            improved = learner.with_vectors(self.joined.weights_of(vectors))
+            if ranks.on_first(partial(_has_gained, before, improved.predict(held_out).heads)):
+                moved = zip(self.spaces, moves, strict=True)
+                return replace(
+                    self, spaces=[replace(s, points=s.points + step * move) for s, move in moved], improved=improved
+                )
+        return self
 
 
-def _is_no_worse(before: Outcomes, after: Outcomes) -> bool:
-    return after.loss() <= before.loss() and (not before.head.is_label or after.auc() >= before.auc())
+def _has_gained(before: Sequence[Outcomes], after: Sequence[Outcomes]) -> bool:
+    """Whether the labels show every head to have gained at least half of what it expects, by each metric."""
+    for full, improved in zip(before, after, strict=True):
+        if not np.isfinite(improved.outputs).all():
+            return False
+        if full.row_weights().any():
+            reference = Reference(full, is_labelled=True, improved=improved)
+            for compare in (reference.loss_rise, reference.auc_drop)[: 1 + full.head.is_label]:
+                change = compare(improved)
+                if (change.measured or 0) > min(change.expected / 2, 0):
+                    return False
+    return True

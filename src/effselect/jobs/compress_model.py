@@ -94,12 +94,13 @@ def compress_model(
         full = examples.learner(output, numbers, keeps_id_0=form == "rows")
         for name, reason in hooked.unscored.items():
             logger.warning("The table %r is left whole: %s.", name, reason)
+        held_out, judging = examples.halved()
         problem = Problem(
             full=full,
             full_bytes=full_table_bytes(full),
             train=examples.train,
-            held_out=examples.held_out["valid"],
-            judging=examples.held_out["valid"],
+            held_out=held_out,
+            judging=judging,
             is_labelled=examples.labelled["valid"],
             padding=full.ids.is_padding,
         )

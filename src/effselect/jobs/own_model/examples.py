@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 # A paired difference in AUC is known to about a tenth of the usual tolerance from this many rows.
 JUDGING_ROWS = 300_000
+# With fewer rows, the gate needs them all. With fewer batches, the halves may be unlike each other.
+ROWS_TO_HALVE, BATCHES_TO_HALVE = 20_000, 4
 # Test rows are predicted only twice.
 TEST_ROWS = 1_000_000
 # With the held-out rows, enough to show which tables get the same ids, and where the fields of a fused one begin.
@@ -86,6 +88,17 @@ class Examples:
                 _require_measurable(split, self._results[split], task)
             learner.known[id(batches)] = self._predictions(self._results[split], task)
         return learner
+
+    def halved(self) -> tuple[HeldBatches, HeldBatches]:
+        """The batches of `valid` whose labels may rescale vectors, and those that judge; or twice all, where few."""
+        valid = self.held_out["valid"]
+        if (
+            not self.labelled["valid"]
+            or len(self._results["valid"].labels) < ROWS_TO_HALVE
+            or len(valid) < BATCHES_TO_HALVE
+        ):
+            return valid, valid
+        return HeldBatches(valid.batches[::2]), HeldBatches(valid.batches[1::2])
 
     def predictions(self, model: nn.Module, batches: Iterable[Any], task: Task) -> Predictions:
         """Those of any copy of the model."""
