@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST_TESTS := test_stored_runs or test_export or select_then_predict or one_message or as_users_save or delta \
-	or selection_report or (scores_repeat and (xgboost or forest or rfe))
+	or selection_report or one_small_graph or (scores_repeat and (xgboost or forest or rfe))
 
 .PHONY: demo test test-lowest test-peers lint
 
@@ -15,7 +15,7 @@ test: .venv/installed
 test-lowest: .venv-lowest/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/numba .venv-lowest/bin/pytest \
 		tests/formats tests/jobs/test_export.py tests/cli/test_commands.py tests/reading tests/runs/test_report.py \
-		tests/scoring/test_methods.py -k '$(LOWEST_TESTS)'
+		tests/scoring/test_methods.py tests/jobs/test_hashed_onnx.py -k '$(LOWEST_TESTS)'
 
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest tests/peers/test_peers.py

@@ -27,6 +27,7 @@ from effselect.runs.exports.bundle import BundleRecord, bundle_sentence, write_b
 from effselect.runs.exports.codes import write_dense_onnx, write_lookup
 from effselect.runs.exports.fuxictr import require_every_target, write_fuxictr
 from effselect.runs.exports.int8 import Int8Table
+from effselect.runs.exports.onnx_hashed import hashed_sentence, write_hashed_onnx
 from effselect.runs.exports.onnx_model import require_onnx, write_onnx
 from effselect.runs.exports.real_rows import checked_rows
 from effselect.runs.exports.vocabulary import write_vocabulary
@@ -45,17 +46,18 @@ from effselect.runs.summary import summarised
 from effselect.runs.wording import for_head
 from effselect.training.evaluation import evaluate
 
-FORMATS = ("bundle", "onnx", "fuxictr", "vocabulary")
+FORMATS = ("bundle", "onnx", "onnx-hashed", "fuxictr", "vocabulary")
+CHECKED_ON_ROWS = ("bundle", "onnx-hashed")
 TABLE = "table.safetensors"
 
 
 @takes(ExportArguments)
 def export(options: Given) -> Result:
-    """Write `run` to the folder `out`, as `to="bundle"`, `"onnx"`, `"fuxictr"` or `"vocabulary"`.
+    """Write `run` to the folder `out`, as `to="bundle"`, `"onnx"`, `"onnx-hashed"`, `"fuxictr"` or `"vocabulary"`.
 
     `data` holds labelled rows: those to split and encode for FuxiCTR, or to measure `int8=True` on.
-    A bundle is checked on its first rows, which need no labels. Without it, the run's own files are read again.
-    Other exports refuse it.
+    A bundle or a graph of hashes is checked on its first rows, which need no labels. Without it, the run's own files
+    are read again. Other exports refuse it.
     """
     return _ExportJob(options).run(lambda path: Result(path, "export"))
 
@@ -72,20 +74,20 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         require(not (int8 and to == "fuxictr"), "--int8 does not apply to fuxictr, which gets no weights.")
         needs_rows = int8 or to == "fuxictr"
         require(
-            needs_rows or to == "bundle" or "data" not in options,
+            needs_rows or to in CHECKED_ON_ROWS or "data" not in options,
             f"--to {to} reads no DATA. Leave it out, or add --int8 to measure a quantised table on it.",
         )
         for name in ("valid", "test"):
             require(to == "fuxictr" or name not in options, f"--{name} applies only to --to fuxictr. Leave it out.")
         require_polars("export")
-        if to in ("bundle", "onnx"):
+        if to in (*CHECKED_ON_ROWS, "onnx"):
             require_onnx(to)
         self.to, self.int8, self.recorded = to, int8, {"to": to, "int8": int8}
         self.source = opened(options["run"], device="cpu")
         self.coded = _coded(self.source, to, int8)
         self.data = _sources(self.source, options) if needs_rows else None
         self.is_data_given = not options.keys().isdisjoint(("data", "valid", "test"))
-        self.checked_data = options.get("data") if to == "bundle" else None
+        self.checked_data = options.get("data") if to in CHECKED_ON_ROWS else None
 
     def inputs(self) -> list[Path]:
         checked = [] if self.checked_data is None else self.source.encoder.input_files(self.checked_data)
@@ -100,7 +102,7 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         if self.data:
             self.splits, rows_fingerprint = _rows(self.source, *self.data, self.is_data_given, whole=self.int8)
             fingerprint += f" on {rows_fingerprint}"
-        if self.to == "bundle":
+        if self.to in CHECKED_ON_ROWS:
             self.checked_rows = checked_rows(self.source, self.checked_data)
             if self.checked_data is not None:
                 fingerprint += f" checked on {xxhash.xxh3_128_hexdigest(ascii(self.checked_rows).encode())}"
@@ -132,6 +134,8 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         run, (table, int8) = self.source, outcome or (None, None)
         if self.to == "bundle":
             return self._bundle(table, int8, folder)
+        if self.to == "onnx-hashed":
+            return self._hashed_onnx(table, int8, folder)
         if coded := self.coded:
             lookup, onnx = write_lookup(coded, folder), write_dense_onnx(coded, folder) if self.to == "onnx" else None
             numbers = _numbers(coded)
@@ -151,6 +155,11 @@ class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):
         bundle = write_bundle(self.source, table, *self.checked_rows, folder)
         record = BundleRecord(**vars(self.base_record()), vocabularies=_numbers(self.source), int8=int8, bundle=bundle)
         return replace(record, summary=f"{summarised(record).summary} {bundle_sentence(bundle)}")
+
+    def _hashed_onnx(self, table: Int8Table | None, int8: Int8Figures | None, folder: Path) -> ExportRecord:
+        onnx = write_hashed_onnx(self.source, table, *self.checked_rows, folder)
+        record = ExportRecord(**vars(self.base_record()), vocabularies=_numbers(self.source), int8=int8, onnx=onnx)
+        return replace(record, summary=f"{summarised(record).summary} {hashed_sentence(onnx)}")
 
 
 def _numbers(run: Run) -> JsonObject:

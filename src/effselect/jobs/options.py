@@ -138,7 +138,7 @@ class PredictArguments(EncodeArguments, HardwareOptions):
 class ExportArguments(_OnRunAndData, OutOptions):
     HEADING = "Export"
 
-    to: str | None = option(None, "FORMAT", "onnx, fuxictr or vocabulary.")
+    to: str | None = option(None, "FORMAT", "bundle, onnx, onnx-hashed, fuxictr or vocabulary.")
     int8: bool = option(False, "", "Store the table in int8, and measure what that costs.")
     valid: Data = option(None, "PATH", "For fuxictr, the validation rows.")
     test: Data = option(None, "PATH", "For fuxictr, the test rows.")

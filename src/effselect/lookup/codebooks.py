@@ -73,11 +73,14 @@ class AxisCodebook(Tiers):
     def steps(self) -> np.ndarray:
         return ((self.widths > 0) * from_exponents(self.step_exponents)).astype(np.float32)
 
+    @property
+    def centres(self) -> np.ndarray:
+        return self.centre_signs * from_exponents(self.centre_exponents)
+
     @cached_property
     def lows(self) -> np.ndarray:
         """Where the number 0 lies."""
-        centres = self.centre_signs * from_exponents(self.centre_exponents)
-        return (centres - self.steps * (np.exp2(self.widths, dtype=float) - 1) / 2).astype(np.float32)
+        return (self.centres - self.steps * (np.exp2(self.widths, dtype=float) - 1) / 2).astype(np.float32)
 
     def vectors(self, tiers: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return self.origin + (self.lows[tiers] + self.steps[tiers] * numbers.astype(np.float32)) @ self.basis

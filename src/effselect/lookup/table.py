@@ -40,10 +40,10 @@ class Lookup:
         self._content = content
         try:
             reader = ByteReader(stored := _tensor(content, name, is_checked))
-            self._map = CodeMap(reader)
+            self.code_map = CodeMap(reader)
             self._stored_map = stored[: len(stored) - len(reader.rest)]
-            self.form = self._map.form
-            if isinstance(arrays := self._map.arrays, RowArrays):
+            self.form = self.code_map.form
+            if isinstance(arrays := self.code_map.arrays, RowArrays):
                 self._table = RowTable(reader, arrays.counts)
                 self.columns, self.row_starts, self.row_counts = self._table.columns, arrays.row_starts, arrays.counts
                 """Of the form `rows`: where each vocabulary begins in `table`, and how many rows it has."""
@@ -53,7 +53,7 @@ class Lookup:
             raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{name} is damaged: {error}. Copy or export it again.") from error
-        self._places = np.arange(self._map.layout.word_counts.max())[:, None]
+        self._places = np.arange(self.code_map.layout.word_counts.max())[:, None]
 
     @classmethod
     def of(cls, code_map: bytes, codebooks: Sequence[Codebook]) -> Self:
@@ -98,7 +98,7 @@ class Lookup:
 
     @cached_property
     def codebooks(self) -> Sequence[Tiers]:
-        books = self._map.codebooks
+        books = self.code_map.codebooks
         if self.form != "rows":
             return books
         return [
@@ -122,15 +122,15 @@ class Lookup:
         return _in_chunks(self._row_vectors if self.form == "rows" else self._axis_vectors, vocabularies, keys)
 
     def _row_arrays(self) -> RowArrays:
-        arrays = self._map.arrays
+        arrays = self.code_map.arrays
         require(isinstance(arrays, RowArrays), "This table has codes and no rows. Compress with --form rows.")
         assert isinstance(arrays, RowArrays)
         return arrays
 
     def _codes(self, vocabularies: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The keys' tiers, numbered through all vocabularies, and their `[keys, axes]` numbers."""
-        function, layout = self._map.function, self._map.layout
-        hashes = Hashes.of(keys, self._map.salts.take(vocabularies, 1))
+        function, layout = self.code_map.function, self.code_map.layout
+        hashes = Hashes.of(keys, self.code_map.salts.take(vocabularies, 1))
         words = function.words(hashes, self._places if len(keys) <= _FEW else self._places[:1])
         tiers = layout.tiers(vocabularies, words[0])
         if len(words) < len(self._places):
@@ -141,7 +141,7 @@ class Lookup:
         return tiers, layout.numbers(tiers, words)
 
     def _own_tiers(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        return self._codes(vocabularies, keys)[0] - self._map.layout.first_tiers[vocabularies]
+        return self._codes(vocabularies, keys)[0] - self.code_map.layout.first_tiers[vocabularies]
 
     def _rows(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
         arrays, (tiers, numbers) = self._row_arrays(), self._codes(vocabularies, keys)
@@ -152,7 +152,7 @@ class Lookup:
         return self._table.take(vocabularies, self._rows(vocabularies, keys))
 
     def _axis_vectors(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        arrays = self._map.arrays
+        arrays = self.code_map.arrays
         assert isinstance(arrays, AxisArrays)
         tiers, numbers = self._codes(vocabularies, keys)
         vectors, lengths = arrays.corners.take(tiers, 0), numbers.astype(np.float32)

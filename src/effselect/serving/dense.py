@@ -1,12 +1,13 @@
 """The dense part of a model, in onnxruntime."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from effselect.errors import InputError
 
 
-def session_of(graph: bytes) -> Any:
+def session_of(graph: bytes | Path) -> Any:
     """It works on the caller's thread: a pool of its own would not survive a fork, and neither would a held lock."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; effselect never uses the network
     try:

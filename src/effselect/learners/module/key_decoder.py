@@ -35,8 +35,8 @@ class KeyDecoder(nn.Module):
         """On the CPU, where the buffers share their memory."""
         constants = {
             "primes": PRIMES.copy(),
-            "byte_offsets": np.arange(1, 7),
-            "byte_weights": 256 ** np.arange(5, -1, -1),
+            "byte_offsets": np.arange(1, 7).reshape(-1, 1, 1, 1),  # onnxruntime is slow to broadcast a last axis
+            "byte_weights": 256 ** np.arange(5, -1, -1).reshape(-1, 1, 1, 1),
             "word_places": np.arange(code_map.layout.word_counts.max())[:, None],
         }
         for name, array in (self.arrays._asdict() | self.meanings._asdict() | constants).items():
@@ -59,7 +59,7 @@ class KeyDecoder(nn.Module):
         positions = offsets % shards[:, 1:2] + shards[:, 0:1]
         # The first byte is added apart, as a runtime may sum integers in float64.
         first_bytes = positions >> 3
-        loads = (_bytes_at(self.stored, first_bytes.unsqueeze(3) + self.byte_offsets) * self.byte_weights).sum(3)
+        loads = (_bytes_at(self.stored, first_bytes + self.byte_offsets) * self.byte_weights).sum(0)
         windows = (_bytes_at(self.stored, first_bytes) * (1 << 48) + loads).bitwise_right_shift(8 - positions % 8)
         words = _xor_of_low_bits(windows, cubes[:, 0:1] * cubes[:, 1:2])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from effselect.dataset.task import NumericHead
+from effselect.dataset.task import NumericHead, Task
 from effselect.errors import EffselectError, GateError
 from effselect.lookup.table import Lookup
 from effselect.runs import coverage
@@ -40,16 +40,15 @@ def write_bundle(
 ) -> JsonObject:
     """Write all but `run.json`, and return what that has under `bundle`. `source` is a key of `SOURCES`."""
     task = run.schema.task
-    expected = _predictions(run, int8, rows)
+    expected = run_predictions(run, int8, rows)
     if isinstance(run, CompressedRun) and run.lookup.form == "codes":
         write_dense_onnx(run, folder)
     else:
         write_onnx_of_vectors(run.predictor.model, task, folder)
     (folder / LOOKUP).write_bytes(lookup_of(run, int8).to_bytes())
     run.encoder.schema.save(folder / SCHEMA)  # the encoder knows how a run of the first format spells booleans
-    scales = [2 * head.deviation if isinstance(head, NumericHead) else 1.0 for head in task.heads]
     described = {"targets": task.names, "hashed": list(run.layout.hashed)}
-    return checked_bundle(folder, described, rows, expected, source, np.array(scales))
+    return checked_bundle(folder, described, rows, expected, source, target_scales(task))
 
 
 def checked_bundle(
@@ -100,7 +99,12 @@ def bundle_sentence(bundle: JsonObject) -> str:
     )
 
 
-def _predictions(run: Run, int8: Int8Table | None, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
+def target_scales(task: Task) -> np.ndarray:
+    """The units in which differences count, so that a number's own do not matter."""
+    return np.array([2 * head.deviation if isinstance(head, NumericHead) else 1.0 for head in task.heads])
+
+
+def run_predictions(run: Run, int8: Int8Table | None, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
     """The run's own, or with `int8`, those of the run with the rounded table."""
     if int8:
         run = copy.copy(run)

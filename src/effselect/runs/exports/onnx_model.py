@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,11 +26,13 @@ TOLERANCE = 1e-5
 CHECKED_BATCHES = (1, 3, 1000)
 PADDING = -1
 
+Shapes = dict[str, dict[int, str]]
+"""For each input, the names of its axes of any length."""
 Examples = Callable[[int], tuple[list[np.ndarray], Split]]
 """Gives a graph's inputs for so many rows, and the same rows as the model takes them."""
 
 
-class _DenseGraph(nn.Module):
+class DenseGraph(nn.Module):
     """Takes `[batch, fields, columns]` vectors."""
 
     def __init__(self, model: ClickModel, task: Task) -> None:
@@ -50,7 +53,7 @@ class _Graph(nn.Module):
 
     def __init__(self, model: ClickModel, task: Task, int8: Int8Table | None) -> None:
         super().__init__()
-        self.dense = _DenseGraph(model, task)
+        self.dense = DenseGraph(model, task)
         self.table = int8.codes if int8 else model.table
         vocabularies = torch.from_numpy(model.layout.field_vocabularies)
         self.starts = torch.from_numpy(model.layout.starts)[vocabularies]
@@ -99,20 +102,9 @@ def quiet(logger: logging.Logger) -> Iterator[None]:
 def write_onnx(model: ClickModel, task: Task, int8: Int8Table | None, folder: Path) -> JsonObject:
     """Export a model that is on the processor, and check the file against it in onnxruntime."""
     layout = model.layout
-    inputs = (
-        {"rows": [layout.fields[field].name for field in layout.single_fields]} if len(layout.single_fields) else {}
-    )
-    inputs |= {f"list_{number}": [layout.fields[field].name] for number, field in enumerate(layout.list_fields)}
-    shapes = [{0: "batch"} | ({} if name == "rows" else {1: f"{name}_length"}) for name in inputs]
+    inputs, shapes = named_inputs(layout, "rows")
     reference = int8.in_copy_of(model) if int8 else model
-    checked = _written(
-        _Graph(model, task, int8),
-        dict(zip(inputs, shapes, strict=True)),
-        partial(_random_rows, layout),
-        reference,
-        task,
-        folder,
-    )
+    checked = _written(_Graph(model, task, int8), shapes, partial(_random_rows, layout), reference, task, folder)
     return {"inputs": inputs, "padding": PADDING, **checked}
 
 
@@ -123,31 +115,46 @@ def write_onnx_of_vectors(model: ClickModel, task: Task, folder: Path) -> JsonOb
         split = _random_rows(model.layout, size)[1]
         return [model.look_up(split.batch(np.arange(size))).numpy()], split
 
-    checked = _written(_DenseGraph(model, task), {"vectors": {0: "batch"}}, examples, model, task, folder)
+    checked = _written(DenseGraph(model, task), {"vectors": {0: "batch"}}, examples, model, task, folder)
     return {"inputs": {"vectors": [field.name for field in model.layout.fields]}, **checked}
 
 
-def _written(
-    graph: nn.Module, inputs: dict[str, dict[int, str]], examples: Examples, model: ClickModel, task: Task, folder: Path
-) -> JsonObject:
-    """`inputs` holds each one's axes of any length. The graph must predict as `model` does."""
-    require_onnx("onnx")
-    example = [*map(torch.from_numpy, examples(5)[0])]
+def named_inputs(layout: Layout, singles: str) -> tuple[dict[str, list[str]], Shapes]:
+    """Each input's fields and axes. The input of the single-valued fields comes first, under the name given."""
+    names = [field.name for field in layout.fields]
+    inputs = {singles: [names[field] for field in layout.single_fields]} if len(layout.single_fields) else {}
+    inputs |= {f"list_{number}": [names[field]] for number, field in enumerate(layout.list_fields)}
+    return inputs, {name: {0: "batch"} | ({} if name == singles else {1: f"{name}_length"}) for name in inputs}
+
+
+def exported(
+    graph: nn.Module, inputs: Shapes, example: list[np.ndarray], task: Task, translations: dict[Any, Any] | None = None
+) -> torch.onnx.ONNXProgram:
+    """`translations` take the place of the exporter's own, for some of PyTorch's operators."""
     # The exporter lists optional packages that no click model needs.
     with quiet(logging.getLogger("torch.onnx")), warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             graph.eval(),
-            (example,),
+            ([*map(torch.from_numpy, example)],),
             input_names=list(inputs),
             output_names=["probability" if task.is_one_label else "predictions"],
             dynamic_shapes=(list(inputs.values()),),
+            custom_translation_table=translations,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.save(folder / FILE)
+    return program
+
+
+def _written(
+    graph: nn.Module, inputs: Shapes, examples: Examples, model: ClickModel, task: Task, folder: Path
+) -> JsonObject:
+    """The graph must predict as `model` does."""
+    require_onnx("onnx")
+    exported(graph, inputs, examples(5)[0], task).save(folder / FILE)
     difference = _largest_difference(model, task, folder / FILE, list(inputs), examples)
     if not difference <= TOLERANCE:
         raise GateError(
