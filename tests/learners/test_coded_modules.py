@@ -2,6 +2,7 @@
 
 import copy
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -26,10 +27,13 @@ IDS = 900
 PADDING_VECTOR = torch.tensor([[0.1, 0.2, 0.3, 0.4, 0.5]])
 
 
-def packed(form="codes", field_starts=(0,), padding=(), seed=0, **shape):
+def packed(form="codes", field_starts=(0,), padding=(), seed=0, count=IDS, **shape):
     """A decoder, the plan's vocabularies, and the ids that have a code: two in three."""
-    ids, random = ModuleIds((TableGroup(("table",), np.ones(IDS), padding, field_starts),)), np.random.default_rng(seed)
-    coded = np.setdiff1d(np.flatnonzero(np.arange(IDS) % 3), padding)
+    ids, random = (
+        ModuleIds((TableGroup(("table",), np.ones(count), padding, field_starts),)),
+        np.random.default_rng(seed),
+    )
+    coded = np.setdiff1d(np.flatnonzero(np.arange(count) % 3), padding)
     parts = np.split(ids.of_rows["table"][coded], coded.searchsorted(field_starts[1:]))
     vocabularies = [random_vocabulary(random, part, form, **shape) for part in parts]
     return IdDecoder(*packed_groups(Plan(vocabularies), ids)), vocabularies, torch.tensor(coded)
@@ -65,18 +69,21 @@ def all_ids():
     st.sampled_from([(0,), (0, 1, 500)]),
     st.sampled_from([(), (7,)]),
     st.integers(0, 99),
+    st.sampled_from([(IDS, 5), (4500, 61)]),  # held decoded, or decoded at each call
 )
-def test_the_loop_and_the_tensors_give_the_planned_vectors(shape, field_starts, padding, seed):
-    form, axes, widest = shape
-    decoder, vocabularies, coded = packed(form, field_starts, padding, seed, axes=axes, widest=widest)
-    padding_vectors = PADDING_VECTOR[: len(padding)]
+def test_the_loop_and_the_tensors_give_the_planned_vectors(shape, field_starts, padding, seed, size):
+    (form, axes, widest), (count, columns) = shape, size
+    decoder, vocabularies, coded = packed(
+        form, field_starts, padding, seed, count, axes=axes, widest=widest, columns=columns
+    )
+    padding_vectors = torch.linspace(0, 1, columns)[None][: len(padding)]
     if form == "rows":
-        rows = torch.cat([*(torch.tensor(part.codebook.rows) for part in vocabularies), padding_vectors])
+        rows = torch.cat([padding_vectors, *(torch.tensor(part.codebook.rows) for part in vocabularies)])
         table = nn.Sequential(CodedRows(decoder), nn.Embedding.from_pretrained(rows))
         assert table[0].rows == len(rows)
     else:
         table = CodedVectors(decoder, 0, padding_vectors)
-    repeated = torch.arange(2 * IDS) % IDS
+    repeated = torch.cat([torch.arange(count), torch.tensor(np.random.default_rng(seed).zipf(1.2, 999) % count)])
     found = table(repeated)
     expected = np.vstack([planned_vectors(part) for part in vocabularies])
     np.testing.assert_allclose(found[coded], expected, atol=1e-4)
@@ -156,6 +163,41 @@ def test_another_dtype_only_rounds_the_result(served, dtype):
     torch.testing.assert_close(torch.fx.symbolic_trace(table)(all_ids()), table(all_ids()), atol=tolerance, rtol=0)
 
 
+def test_what_is_held_decoded_is_never_given_out_and_follows_the_model(served):
+    model = copy.deepcopy(served)
+    with torch.inference_mode():
+        model(all_ids())
+    for table in (model.deep, model.id_map):
+        table(all_ids()[:, 0]).zero_()
+    assert torch.equal(model(all_ids()), served(all_ids()))
+    assert model.deep.double()(all_ids()).dtype == torch.float64
+    model.wide.load_state_dict({"padding_vectors": torch.tensor([[7.0]])})
+    assert model.wide(torch.tensor([3])).item() == 7
+
+
+@pytest.mark.parametrize("save", [torch.save, lambda table, file: torch.jit.save(torch.jit.script(table), file)])
+def test_what_is_held_decoded_is_not_saved(served, save):
+    table, before, after = copy.deepcopy(served.plain), io.BytesIO(), io.BytesIO()
+    save(table, before)
+    decoded = table(torch.arange(IDS))
+    save(table, after)
+    assert after.tell() < before.tell() + decoded.nbytes / 4
+
+
+def test_large_tables_take_what_small_ones_do_from_several_threads():
+    ids = torch.arange(8000).reshape(-1, 4)
+    vectors = CodedVectors(packed(padding=(3,), count=8000)[0], 0, PADDING_VECTOR)
+    for table in (vectors, CodedRows(packed("rows", padding=(3,), count=8000)[0])):
+        parts, expected = [torch.tensor(3), ids[:0], ids.T, ids.int()[:, 1], *ids.split(100)], table(ids.flatten())
+        with ThreadPoolExecutor(4) as threads:
+            for part, found in zip(parts, threads.map(table, parts), strict=True):
+                assert torch.equal(found, expected[part])
+        torch.testing.assert_close(torch.vmap(table)(ids), table(ids))
+    for wrong in (-1, 8000):
+        with pytest.raises(IndexError):
+            vectors(torch.tensor([3, wrong]))
+
+
 def test_all_buffers_follow_the_device(served):
     assert copy.deepcopy(served).to("meta")(all_ids().to("meta")).shape == served(all_ids()).shape
 
@@ -166,6 +208,7 @@ def test_the_state_holds_the_bytes_once_and_rebuilds_all(served):
         *("deep.stored", "plain.stored", "id_map.stored"),
         *("deep.padding_vectors", "wide.padding_vectors"),
     }
+    assert not torch.equal(other(all_ids()), served(all_ids()))
     other.load_state_dict(state)
     assert torch.equal(other(all_ids()), served(all_ids()))
     assert other.id_map.rows == served.id_map.rows

@@ -3,7 +3,8 @@
 # torch.jit does not declare the public names that it exports.
 # mypy: disable-error-code="attr-defined, no-untyped-call"
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,18 +15,55 @@ from effselect.learners.module.decoding_loops import fill_rows, fill_vectors
 from effselect.learners.module.id_decoder import IdDecoder
 from effselect.learners.module.key_decoder import rows_of
 
+MOST_DECODED_BYTES = 32_768
+"""A table or map that takes no more is also held decoded on a CPU, as starting a loop costs more than a look-up."""
+_ID_TYPES = (torch.int64, torch.int32)
+
 
 class _Coded(nn.Module):
     """Of the modules that share a decoder, one `holds_bytes`: it has them as `stored` in its `state_dict`."""
 
     if TYPE_CHECKING:  # TorchScript refuses annotated submodules
         decoder: Any
+        _in_a_loop: Any
+        _in_tensors: Any
+        _from_decoded: Any
 
-    def __init__(self, decoder: IdDecoder, holds_bytes: bool) -> None:
+    def __init__(self, decoder: IdDecoder, holds_bytes: bool, first_column: int, bytes_per_id: int) -> None:
         super().__init__()
+        self.first_column, self.is_small = first_column, decoder.num_embeddings * bytes_per_id <= MOST_DECODED_BYTES
         self.decoder, self.holds_bytes, self.num_embeddings = decoder, holds_bytes, decoder.num_embeddings
         if holds_bytes:
             self.register_buffer("stored", decoder.stored)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only under this test alone)
+            if is_eager(ids):
+                return self.eagerly(ids)
+        return self._in_tensors(ids)
+
+    @torch.jit.unused
+    def eagerly(self, ids: Tensor) -> Tensor:
+        """What `forward` gives if `is_eager(ids)`. A model may look up one id at a time, so each call here counts."""
+        decoder: Any = self._modules["decoder"]  # a module finds its children slowly
+        if decoder._buffers["stored"].is_cpu and ids.is_cpu and ids.dtype in _ID_TYPES:
+            try:
+                if not self.is_small:
+                    found = self._in_a_loop(decoder, ids, ids.numpy().astype(np.int64, "C", copy=False).ravel())
+                    return self._in_tensors(ids) if found is None else found
+                if (decoded := decoder.decoded.by_first_column.get(self.first_column)) is None:
+                    keys = np.arange(self.num_embeddings)  # threads that meet here store equal tensors
+                    decoded = decoder.decoded.by_first_column[self.first_column] = self._in_a_loop(
+                        decoder, torch.from_numpy(keys), keys
+                    )
+                return self._from_decoded(decoded, ids)
+            except (RuntimeError, IndexError):  # inside a transform of torch.func, or at an id that the table lacks
+                pass
+        return self._in_tensors(ids)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.decoder.decoded.by_first_column.clear()
+        return super()._apply(fn, recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         if self.holds_bytes and (stored := state_dict.get(f"{prefix}stored")) is not None:
@@ -39,6 +77,7 @@ class _Coded(nn.Module):
                 )
             self.decoder.expand(loaded.stored.to(self.decoder.stored.device))
             self.stored = self.decoder.stored
+        self.decoder.decoded.by_first_column.clear()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
@@ -54,37 +93,30 @@ class CodedVectors(_Coded):
     def __init__(
         self, decoder: IdDecoder, first_column: int, padding_vectors: Tensor, holds_bytes: bool = True
     ) -> None:
-        super().__init__(decoder.to(padding_vectors.device), holds_bytes)
-        self.first_column, self.embedding_dim = first_column, padding_vectors.shape[1]
+        super().__init__(decoder.to(padding_vectors.device), holds_bytes, first_column, 4 * padding_vectors.shape[1])
+        self.embedding_dim = padding_vectors.shape[1]
         require(
             0 <= first_column <= decoder.columns - self.embedding_dim and len(padding_vectors) == len(decoder.padding),
             "The codes of a compressed table do not fit its columns or its padding. Load them into their own model.",
         )
         self.register_buffer("padding_vectors", padding_vectors.detach().clone(), persistent=len(padding_vectors) > 0)
 
-    def forward(self, ids: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only under this test alone)
-            if _is_eager(ids):
-                return self._in_a_loop(ids)
-        return self._in_tensors(ids)
-
-    @torch.jit.unused
-    def _in_a_loop(self, ids: Tensor) -> Tensor:
-        # A module finds its children slowly, and a batch may be a single id.
-        decoder: Any = self._modules["decoder"]
+    def _in_a_loop(self, decoder: Any, ids: Tensor, keys: np.ndarray) -> Tensor | None:
         padding_vectors: Any = self._buffers["padding_vectors"]
-        if not padding_vectors.is_cpu or (keys := _flat_keys(ids)) is None:
-            return self._in_tensors(ids)
-        found = np.empty((len(keys), self.embedding_dim), np.float32)
-        if not fill_vectors(keys, self.num_embeddings, self.first_column, found, (*decoder.arrays,), *decoder.meanings):
-            return self._in_tensors(ids)
-        vectors = torch.from_numpy(found.reshape(*ids.shape, self.embedding_dim))
+        width = self.embedding_dim
+        found = np.empty((len(keys), width), np.float32)
+        padded = fill_vectors(keys, found, self.num_embeddings, self.first_column, width, *decoder.loop_arguments)
+        if padded < 0:
+            return None
+        vectors = torch.from_numpy(found if ids.dim() == 1 else found.reshape(*ids.shape, width))
         if padding_vectors.dtype != torch.float32:
             vectors = vectors.to(padding_vectors.dtype)
-        for place, padding in enumerate(decoder.padding):
-            if len(padded := np.flatnonzero(keys == padding)):
-                vectors.view(len(keys), -1)[torch.from_numpy(padded)] = padding_vectors[place]
+        for place, padding in enumerate(decoder.padding if padded else ()):
+            vectors.view(-1, width)[torch.from_numpy(np.flatnonzero(keys == padding))] = padding_vectors[place]
         return vectors
+
+    def _from_decoded(self, decoded: Tensor, ids: Tensor) -> Tensor:
+        return torch.embedding(decoded, ids)
 
     def _in_tensors(self, ids: Tensor) -> Tensor:
         flat = ids.reshape(-1)
@@ -99,59 +131,47 @@ class CodedVectors(_Coded):
 
 
 class CodedRows(_Coded):
-    """From ids to the rows of a plain table: each vocabulary's in turn, and then one for each padding id.
+    """From ids to the rows of a plain table: one for each padding id, and then each vocabulary's in turn.
 
+    So id 0, which models compare with to find padding, is row 0 once the map is gone.
     As with `IdMap`, an id that the original table refuses gets the row after the last.
     """
 
     def __init__(self, decoder: IdDecoder, holds_bytes: bool = True) -> None:
         require(decoder.form == "rows", "These codes name no rows. Load them into their own model.")
-        super().__init__(decoder, holds_bytes)
+        super().__init__(decoder, holds_bytes, 0, 8)
 
     @property
     def rows(self) -> int:
         return self.decoder.coded_rows + len(self.decoder.padding)
 
-    def forward(self, ids: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only under this test alone)
-            if _is_eager(ids):
-                return self._in_a_loop(ids)
-        return self._in_tensors(ids)
-
-    @torch.jit.unused
-    def _in_a_loop(self, ids: Tensor) -> Tensor:
-        decoder: Any = self._modules["decoder"]
-        if (keys := _flat_keys(ids)) is None:
-            return self._in_tensors(ids)
+    def _in_a_loop(self, decoder: Any, ids: Tensor, keys: np.ndarray) -> Tensor | None:
         found = np.empty_like(keys)
-        if not fill_rows(keys, self.num_embeddings, found, (*decoder.arrays,), *decoder.meanings):
-            return self._in_tensors(ids)
-        for place, padding in enumerate(decoder.padding):
-            found[keys == padding] = decoder.coded_rows + place
-        return torch.from_numpy(found.reshape(ids.shape)).type_as(ids)
+        if not fill_rows(keys, found, self.num_embeddings, *decoder.loop_arguments):
+            return None
+        rows = torch.from_numpy(found if ids.dim() == 1 else found.reshape(ids.shape))
+        return rows if ids.dtype == torch.int64 else rows.int()
+
+    def _from_decoded(self, decoded: Tensor, ids: Tensor) -> Tensor:
+        rows = (
+            decoded.index_select(0, ids) if ids.dim() == 1 else decoded.index_select(0, ids.flatten()).view(ids.shape)
+        )
+        return rows if ids.dtype == torch.int64 else rows.int()
 
     def _in_tensors(self, ids: Tensor) -> Tensor:
         vocabularies, tiers, numbers = self.decoder(ids.reshape(-1))
-        rows = self.decoder.table_rows(vocabularies, tiers, numbers).reshape_as(ids)
+        rows = rows_of(self.decoder.first_rows, tiers) + numbers[:, 0]
+        rows = rows.masked_fill(rows >= rows_of(self.decoder.counts, vocabularies), 0)
+        rows = (len(self.decoder.padding) + rows_of(self.decoder.row_starts, vocabularies) + rows).reshape_as(ids)
         for place, padding in enumerate(self.decoder.padding):
-            rows = rows.masked_fill(ids == padding, self.decoder.coded_rows + place)
+            rows = rows.masked_fill(ids == padding, place)
         return rows.masked_fill((ids < 0) | (ids >= self.num_embeddings), self.rows).type_as(ids)
 
 
 @torch.jit.unused
-def _is_eager(ids: Tensor) -> bool:
+def is_eager(ids: Tensor) -> bool:
     """Whether the ids are real, and no exporter or compiler is recording."""
     return not torch.compiler.is_compiling() and type(ids) is Tensor and not torch.jit.is_tracing()
-
-
-def _flat_keys(ids: Tensor) -> np.ndarray | None:
-    """None unless these are whole numbers that NumPy can see."""
-    if not ids.is_cpu or ids.dtype not in (torch.int64, torch.int32):
-        return None
-    try:
-        return ids.numpy().astype(np.int64, "C").ravel()
-    except RuntimeError:  # inside a transform of torch.func
-        return None
 
 
 def _combined(

@@ -1,5 +1,8 @@
 """Modules that take the place of a table, and decode each id's vector from its code."""
 
+# torch.jit does not declare the public names that it exports.
+# mypy: disable-error-code="attr-defined, no-untyped-call"
+
 import copy
 import math
 from typing import TYPE_CHECKING, Any
@@ -8,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from effselect.learners.module.coded import CodedVectors
+from effselect.learners.module.coded import CodedVectors, is_eager
 from effselect.learners.module.shrunk import ReplacedTable, Table
 
 
@@ -24,7 +27,16 @@ class CodedTable(ReplacedTable):
 
 class CodedEmbedding(CodedTable, nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only under this test alone)
+            if is_eager(input):
+                return self._eagerly(input)
         return self.vectors(input)
+
+    @torch.jit.unused
+    def _eagerly(self, ids: Tensor) -> Tensor:
+        """Finding and calling the module would take as long as looking up a few ids."""
+        vectors: Any = self._modules["vectors"]
+        return vectors.eagerly(ids)
 
 
 class CodedEmbeddingBag(CodedTable, nn.EmbeddingBag):

@@ -1,5 +1,6 @@
 """From the ids of a user's compressed table to their codes."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,16 @@ class IdDecoder(KeyDecoder):
             ranges = IdRanges.read(reader, len(code_map.codebooks))
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"The codes of a compressed table are damaged: {error}. Save the model again.") from error
-        self.hold(stored, code_map, CodeArrays.of(content, code_map, ranges.field_starts))
+        self.hold(stored, code_map, CodeArrays.of(content, code_map, ranges.field_starts, ranges.padding))
+        self.loop_arguments = ((*self.arrays,), *self.meanings)
+        self.decoded = SimpleNamespace(by_first_column={})
+        """The small tables that have been decoded whole. TorchScript would store a bare dict."""
         self.num_embeddings, self.padding = ranges.num_embeddings, list(ranges.padding)
         self.columns = self.meanings.corners.shape[1] if isinstance(self.meanings, AxisArrays) else 0
         self.coded_rows = 0 if isinstance(self.meanings, AxisArrays) else int(self.meanings.counts.sum())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"decoded": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

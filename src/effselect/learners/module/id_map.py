@@ -40,19 +40,15 @@ class IdMap(nn.Module):
 
 
 class SharedRowMap(nn.Module):
-    """The same for a compressed table, whose rows many ids share.
-
-    Padding has the first rows. So id 0, which models compare with to find padding, is row 0 once the map is gone.
-    """
+    """The same for a compressed table, whose rows many ids share."""
 
     def __init__(self, coded: CodedRows) -> None:
         super().__init__()
-        self.coded, self.padding = coded, len(coded.decoder.padding)
+        self.coded = coded
         self.num_embeddings, self.rows = coded.num_embeddings, coded.rows
 
     def forward(self, ids: Tensor) -> Tensor:
-        rows = self.coded(ids)
-        return torch.where(rows < self.rows, (rows + self.padding) % self.rows, rows)
+        return self.coded(ids)
 
 
 AnyIdMap = IdMap | SharedRowMap

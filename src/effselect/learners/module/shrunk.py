@@ -4,12 +4,16 @@ Each holds an `id_map`, from ids to row numbers, and `rows`, a module from row n
 `rows` is of PyTorch's exact class, because quantisers replace no other.
 """
 
+# torch.jit does not declare the public names that it exports.
+# mypy: disable-error-code="attr-defined, no-untyped-call"
+
 import copy
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+from effselect.learners.module.coded import is_eager
 from effselect.learners.module.id_map import AnyIdMap
 
 Table = nn.Embedding | nn.EmbeddingBag
@@ -48,7 +52,17 @@ class ShrunkTable(ReplacedTable):
 # They stay instances of PyTorch's classes, for models that tell their tables apart by `isinstance`.
 class ShrunkEmbedding(ShrunkTable, nn.Embedding):  # type: ignore[override]
     def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only under this test alone)
+            if is_eager(input):
+                return self._eagerly(input)
         return self.rows(self.id_map(input))
+
+    @torch.jit.unused
+    def _eagerly(self, ids: Tensor) -> Tensor:
+        """Finding and calling each module on the way would take longer than mapping a few ids."""
+        parts: Any = self._modules
+        coded = parts["id_map"]._modules.get("coded")
+        return parts["rows"](parts["id_map"](ids) if coded is None else coded.eagerly(ids))
 
 
 class ShrunkEmbeddingBag(ShrunkTable, nn.EmbeddingBag):  # type: ignore[override]
