@@ -27,8 +27,10 @@ from effselect.selection.verdict import Cost, Verdict
 
 logger = logging.getLogger(__name__)
 
-# The first plan aims at this share of the limit: the gate keeps a margin, and the planner's estimate is too low.
-FIRST_SHARE = 0.2
+# The first plan aims at this share of the tolerated loss, since the planner's estimate is usually too low.
+FIRST_SHARE = 0.6
+# A rescaled model is used only if, before any compression, it takes less than this share of each limit.
+RESCALING_SHARE = 0.2
 # The loss grows about as this power of the price, and the bytes as that one.
 LOSS_POWER, BYTES_POWER = 0.8, -0.4
 LONGEST_STEP = 16
@@ -104,22 +106,7 @@ class _Known:
 def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Plan], P]) -> Outcome[P]:
     """Every rank calls it, and gets the same plans. With a size and no tolerance, verdicts use the default one."""
     tolerance = DEFAULT_MAX_AUC_DROP if options.tolerance is None else options.tolerance
-    predictions = problem.full.predict(problem.judging)
-    tolerated = ranks.on_first(lambda: tolerated_losses(predictions, problem.is_labelled))
-    padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
-    survey = Survey.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated)
-    if problem.is_labelled and problem.held_out is not problem.judging:
-        survey = survey.rescaled(problem.full, problem.held_out)
-    gate = Gate[Any](
-        _Known(predictions),
-        problem.full_bytes,
-        problem.judging,
-        tolerance,
-        is_labelled=problem.is_labelled,
-        is_timed=problem.is_timed,
-        prior=problem.prior,
-        improved=survey.improved,
-    )
+    survey, gate = _prepared(problem, tolerance)
     coder: Coder = partial(shared_rows, is_exact=problem.needs_exact_rows) if options.form == "rows" else axis_codes
     planner = Planner.of(survey, coder)
     del survey  # most of its memory is gradients
@@ -129,8 +116,9 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
         plan = ranks.on_first(lambda: planner.plan(price))
         return _Attempt(price, plan, pack(plan))
 
-    room = (tolerance or DEFAULT_MAX_AUC_DROP) + (gate.gains()[0] if problem.full.task.is_one_label else 0)
-    price = planner.price_for(FIRST_SHARE * room * len(tolerated) ** 0.5)
+    heads, gain = len(problem.full.task), gate.gains()[0] if problem.full.task.is_one_label else 0
+    # Each head's loss counts in units of what it tolerates.
+    price = planner.price_for(FIRST_SHARE * heads**0.5 * (1 + gain / (tolerance or DEFAULT_MAX_AUC_DROP)))
     with progress.task("Compressing"):
         if (most_bytes := options.most_bytes(problem.full_bytes)) is None:
             chosen = _smallest_passing(gate, attempt, price)
@@ -146,10 +134,37 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
     return Outcome(chosen.packed, chosen.plan, verdict, trials)
 
 
+def _prepared(problem: Problem, tolerance: float) -> tuple[Survey, Gate[Any]]:
+    predictions = problem.full.predict(problem.judging)
+    tolerated = ranks.on_first(
+        lambda: tolerated_losses(predictions, tolerance or DEFAULT_MAX_AUC_DROP, problem.is_labelled)
+    )
+    padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
+    survey = Survey.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated)
+    gate_with = partial(
+        Gate[Any],
+        _Known(predictions),
+        problem.full_bytes,
+        problem.judging,
+        tolerance,
+        is_labelled=problem.is_labelled,
+        is_timed=problem.is_timed,
+        prior=problem.prior,
+    )
+    if problem.is_labelled and problem.held_out is not problem.judging:
+        rescaled = survey.rescaled(problem.full, problem.held_out)
+        # A rescaling also adds to the gate's uncertainty, most of all for a head with few positives.
+        if rescaled.improved:
+            gate = gate_with(improved=rescaled.improved)
+            if all(cost.value + cost.error < RESCALING_SHARE * cost.limit for cost in gate.verdict_on_a_copy().costs):
+                return rescaled, gate
+    return survey, gate_with()
+
+
 def _smallest_passing(gate: Gate[Any], attempt: Callable[[float], _Attempt[P]], price: float) -> _Attempt[P] | None:
     """Each verdict shows how much room is left, and so which price to try next. Each can also change earlier ones."""
     attempts: list[_Attempt[P]] = []
-    is_provable, gains = cache(gate.would_pass_a_copy), gate.gains()
+    is_provable, gains = cache(lambda: gate.verdict_on_a_copy().passed), gate.gains()
     while True:
         attempts.append(latest := attempt(price))
         gate.judge(latest.packed.nbytes, lambda _: attempts[-1].packed)

@@ -12,7 +12,7 @@ from effselect import ranks
 from effselect.dataset.metrics import Outcomes, Predictions
 from effselect.errors import DivergedError, require
 from effselect.selection.differences import Difference, Reference
-from effselect.selection.posterior import ANY_MODEL, Prior, true_losses
+from effselect.selection.posterior import ANY_MODEL, PRIOR_ROWS, Prior, true_losses
 from effselect.selection.verdict import LOSS_MULTIPLE, Cost, Metric, Verdict, loss_metric
 
 # A change can hurt a kind of row that is too rare to be among those that judge. That is taken to cost this much AUC
@@ -143,10 +143,10 @@ class Gate(Generic[Model]):
         """For each of a verdict's costs, what the improved model expects to have gained."""
         return ranks.on_first(lambda: [criterion.unit * criterion.gain for criterion in self._criteria])
 
-    def would_pass_a_copy(self) -> bool:
-        """False where the rows are too few, or the limit too tight, to vouch even for the full model's own outputs."""
+    def verdict_on_a_copy(self) -> Verdict:
+        """Of the improved model, or else the full one. It fails where the rows are too few or the limit too tight."""
         same = [criterion.compare(criterion.reference.best_known) for criterion in self._criteria]
-        return replace(self.full.verdict, costs=self._costs([same])[0]).passed
+        return replace(self.full.verdict, costs=self._costs([same])[0])
 
     def best_by_size(self) -> list[Trial[Model]]:
         """For each size that was judged, from the smallest up, the model that is surest to hold."""
@@ -196,19 +196,23 @@ def _criteria(full: Predictions, is_labelled: bool, improved: Predictions | None
         yield _Criterion(number, metric, reference, reference.loss_rise, LOSS_MULTIPLE * reference.loss(), unit)
 
 
-def tolerated_losses(full: Predictions, is_labelled: bool) -> np.ndarray:
-    """Per head and unit of AUC that may be lost: the loss at which random changes to its outputs reach a limit.
+def tolerated_losses(full: Predictions, max_auc_drop: float, is_labelled: bool) -> np.ndarray:
+    """Per head, about the loss at which random changes to its outputs would just pass, margin included.
 
     That loss is the one that the model's own curvature gives, whether or not the model is calibrated.
     """
-    sample = slice(None, None, 1 + len(full.outputs) // PROBED_ROWS)
-    tolerated = np.full(full.outputs.shape[1], np.inf)
+    rows, tolerated = len(full.outputs), np.full(full.outputs.shape[1], np.inf)
+    sample = slice(None, None, 1 + rows // PROBED_ROWS)
     for criterion in _criteria(Predictions(full.outputs[sample], full.targets.take(sample)), is_labelled, None):
         head, outputs = criterion.reference.outcomes.head, criterion.reference.outcomes.outputs
         noise = np.random.default_rng(0).normal(0, PROBE_SHARE * outputs.std() or 1, len(outputs))
         loss = criterion.reference.shares @ head.curvature(head.expected(outputs)) * noise.var() / 2
         # Both signs, so that only the second order is left.
-        noisy = (replace(criterion.reference.outcomes, outputs=outputs + each) for each in (noise, -noise))
-        if (cost := np.mean([criterion.compare(each).expected for each in noisy])) > 0:
-            tolerated[criterion.head] = min(tolerated[criterion.head], criterion.allowance * loss / cost)
-    return np.where(np.isfinite(tolerated) & (tolerated > 0), tolerated, 1)
+        noisy = [criterion.compare(replace(criterion.reference.outcomes, outputs=outputs + n)) for n in (noise, -noise)]
+        cost = noisy[0].expected + noisy[1].expected
+        margin = 2 * np.linalg.norm(noisy[0].label_effects) * (len(outputs) / (rows + PRIOR_ROWS)) ** 0.5
+        if cost > 0:
+            # The cost grows as the square of the noise's scale, and the margin as the scale.
+            scale = ((margin**2 + 4 * cost * criterion.allowance * max_auc_drop) ** 0.5 - margin) / (2 * cost)
+            tolerated[criterion.head] = min(tolerated[criterion.head], loss * scale**2)
+    return np.where(np.isfinite(tolerated) & (tolerated > 0), tolerated, max_auc_drop)
