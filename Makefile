@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST_TESTS := test_stored_runs or test_export or select_then_predict or one_message or as_users_save or delta \
+	or without_the_training_stack or last_bit \
 	or selection_report or one_small_graph or (scores_repeat and (xgboost or forest or rfe))
 
-.PHONY: demo test test-lowest test-peers lint
+.PHONY: demo test test-lowest test-peers test-serving lint
 
 demo: .venv/installed
 	$(BIN)/effselect demo
@@ -15,10 +16,18 @@ test: .venv/installed
 test-lowest: .venv-lowest/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/numba .venv-lowest/bin/pytest \
 		tests/formats tests/jobs/test_export.py tests/cli/test_commands.py tests/reading tests/runs/test_report.py \
-		tests/scoring/test_methods.py tests/jobs/test_hashed_onnx.py -k '$(LOWEST_TESTS)'
+		tests/scoring/test_methods.py tests/jobs/test_hashed_onnx.py tests/serving -k '$(LOWEST_TESTS)'
 
 test-peers: .venv-peers/installed
 	.venv-peers/bin/pytest tests/peers/test_peers.py
+
+# The install command is the manual's own, in a new environment.
+test-serving: .venv/installed
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/effselect export tests/formats/2/codes --to bundle --out "$$scratch/bundle"; \
+	$(PYTHON) -m venv "$$scratch/venv"; \
+	PATH="$$scratch/venv/bin:$$PATH" PIP_QUIET=1 sh -ec "$$(grep '^pip install' docs/serving.md)"; \
+	"$$scratch/venv/bin/python" -I tests/serving/bare_install.py "$$scratch/bundle"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -55,7 +55,7 @@ class Column:
         return list(map(value_of, self.texts))
 
     def may_hold_booleans(self) -> bool:
-        """Each spelling has one of these letters, also behind an escape, and one letter is the quickest to search for."""
+        """Every spelling has one of these letters, or an escape. Single letters are the quickest to search for."""
         return any(map(self._joined.__contains__, "uUlL\\"))
 
     def place(self, row: int) -> str:

@@ -6,7 +6,7 @@ from effselect.lookup.codebooks import MAX_PREFIX_BITS
 
 # Both were measured on built lookups: what the solved map takes beyond its codes, and the file's fixed parts.
 _MAP_OVERHEAD = 1.023
-_FIXED_BYTES = 80
+_FIXED_BYTES = 75
 _CODEBOOK_BYTES = 7
 
 

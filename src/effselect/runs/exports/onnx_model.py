@@ -42,7 +42,7 @@ class DenseGraph(nn.Module):
     def forward(self, inputs: list[Tensor]) -> Tensor:
         outputs = self.backbone(inputs[0]) * self.calibration[0] + self.calibration[1]
         if all(head.is_label for head in self.task.heads):
-            predictions = outputs.sigmoid()
+            predictions = _sigmoid(outputs)
         else:
             predictions = torch.stack([_predicted(head, outputs[:, n]) for n, head in enumerate(self.task.heads)], 1)
         return predictions.squeeze(1) if len(self.task) == 1 else predictions
@@ -76,11 +76,15 @@ class _Graph(nn.Module):
 
 def _predicted(head: Head, outputs: Tensor) -> Tensor:
     """`Head.predictions` in float64, since float32 cannot hold a small spread around a large mean."""
-    expected = head.expected(outputs).double()
     if not isinstance(head, NumericHead):
-        return expected
+        return _sigmoid(outputs).double()
     mean, deviation = torch.tensor([head.mean, head.deviation], dtype=torch.float64)
-    return mean + 2 * deviation * expected
+    return mean + 2 * deviation * head.expected(outputs).double()
+
+
+def _sigmoid(logits: Tensor) -> Tensor:
+    """onnxruntime's own is right only to about 1e-7, which would tie or misorder the small probabilities of clicks."""
+    return 1 / (1 + (-logits).exp())
 
 
 def require_onnx(to: str) -> None:
