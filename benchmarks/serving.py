@@ -13,6 +13,7 @@ import sys
 import time
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -110,18 +111,19 @@ def in_process(code, *arguments):
 
 
 def time_it(folder, model):
+    """Requests are timed on one thread, and on as many as each side takes by default."""
     rows, requests = rows_and_requests(folder, model)
     run_row = milliseconds(effselect.load(folder / f"{model}-full", device="cpu").predict, rows[:300])
     plain = [milliseconds(dicts_and_onnx(folder / f"{model}-full-onnx", threads), requests) for threads in (1, 0)]
-    print(f"{model}: the run takes {run_row:.3f} ms for a row. For a request, dicts and ONNX take", end=" ")
-    print(f"{plain[0]:.2f} ms on one thread and {plain[1]:.2f} ms on all.")
+    print(f"{model}: the run's row {run_row:.3f} ms; dicts and ONNX, a request {plain[0]:.2f} and {plain[1]:.2f} ms")
     for kind in ("full", "codes"):
         path = folder / f"{model}-{kind}-bundle"
         load = statistics.median(in_process(LOADING, path) for _ in range(5))
+        with patch.dict(os.environ, OMP_NUM_THREADS="1"):
+            alone = milliseconds(effselect.serving.load(path).predict, requests)
         bundle = effselect.serving.load(path)
         row, request = milliseconds(bundle.predict, rows[:2000]), milliseconds(bundle.predict, requests)
-        print(f"  {kind}: load {load:.2f} s, a row {row:.3f} ms ({run_row / row:.1f}x),", end=" ")
-        print(f"a request {request:.2f} ms ({plain[0] / request:.1f}x and {plain[1] / request:.1f}x)")
+        print(f"  {kind}: load {load:.2f} s; a row {row:.3f} ms; a request {alone:.2f} and {request:.2f} ms")
 
 
 def weigh_it(folder, model, count):

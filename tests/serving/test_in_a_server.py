@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from planted import clicks
 
 import effselect
 from effselect import InputError
@@ -109,6 +110,14 @@ def test_a_newer_format_is_refused(folder, of_bundle):
     (folder / "run.json").write_text(json.dumps(record | {"checksum": checksum(record)}))
     with pytest.raises(InputError, match=r"run\.json has .*format 99.*Upgrade"):
         load(folder)
+
+
+def test_a_batch_that_threads_share_keeps_its_order(tmp_path, monkeypatch):
+    run = effselect.select(clicks(1000), label="click", keep="100%", hidden=[800, 800], epochs=1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    rows = clicks(700).to_dicts()
+    bundle = load(effselect.export(run, rows[:1], to="bundle", out=tmp_path / "bundle"))
+    np.testing.assert_allclose(bundle.predict(rows), run.predict(rows), rtol=1e-5)
 
 
 def test_a_run_is_no_bundle():

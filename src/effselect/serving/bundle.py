@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str]) -> "Bundle":
 
 
 class Bundle:
-    """It holds no lock and starts no thread, so threads and forks can share it."""
+    """It keeps no lock and no thread, so threads and forks can share it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expanded(path).absolute()

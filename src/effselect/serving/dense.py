@@ -1,10 +1,38 @@
 """The dense part of a model, in onnxruntime."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from effselect.errors import InputError
+from effselect.system import reading_threads
+
+# Rows times the graph's bytes. That is about half a millisecond of work, and starting a thread takes a fifth of it.
+_THREAD_WORK = 250_000_000
+
+
+class DenseModel:
+    """A large batch is shared among threads that end with the call, so that a fork finds none to lose."""
+
+    def __init__(self, graph: bytes) -> None:
+        self._session, self._thread_rows = session_of(graph), _THREAD_WORK // len(graph) + 1
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        self._threads = int(limit) if limit.isdecimal() else reading_threads()
+
+    def predict(self, vectors: np.ndarray) -> np.ndarray:
+        if (threads := min(self._threads, len(vectors) // self._thread_rows)) < 2:
+            return self._run(vectors)
+        first, *others = np.array_split(vectors, threads)
+        with ThreadPoolExecutor(len(others)) as pool:
+            later = pool.map(self._run, others)
+            return np.concatenate([self._run(first), *later])
+
+    def _run(self, vectors: np.ndarray) -> np.ndarray:
+        return self._session.run(self._outputs, {"vectors": vectors})[0]
 
 
 def session_of(graph: bytes | Path) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from effselect.lookup.keys import value_keys
 from effselect.lookup.table import Lookup
-from effselect.serving.dense import session_of
+from effselect.serving.dense import DenseModel
 from effselect.serving.fields import read_fields
 from effselect.serving.rows import Rows, as_rows
 from effselect.serving.values import Chunk, ValueReader
@@ -32,15 +32,14 @@ class ServedModel:
 
     def __init__(self, described: Mapping[str, Any], schema: bytes, lookup: Lookup, graph: bytes) -> None:
         fields = read_fields(schema)
-        self._reader, self._lookup, self._session = ValueReader(fields), lookup, session_of(graph)
+        self._reader, self._lookup, self._dense = ValueReader(fields), lookup, DenseModel(graph)
         self._vocabularies = np.array([field.vocabulary for field in fields])
         self._fields = np.arange(len(fields))
         self._hashed = np.array(described["hashed"]) if any(described["hashed"]) else None
-        self._outputs = [output.name for output in self._session.get_outputs()]
 
     def predict(self, rows: Rows) -> np.ndarray:
         parts = [
-            self._session.run(self._outputs, {"vectors": vectors})[0]
+            self._dense.predict(vectors)
             for chunk in self._reader.chunks(as_rows(rows))
             for vectors in self._blocks(chunk)
         ]
