@@ -14,6 +14,7 @@ from torch import nn
 from effselect.compression.options import CompressionOptions
 from effselect.compression.search import Problem, compressed
 from effselect.errors import DivergedError, GateError, look_up, require
+from effselect.jobs.own_model.bundle_parts import bundle_parts
 from effselect.jobs.own_model.distillation import Distillation
 from effselect.jobs.own_model.examples import Examples
 from effselect.jobs.own_model.packing import PackedModel
@@ -64,7 +65,8 @@ def compress_model(
         tune: `"all"` also tunes the weights outside the tables, towards the original's predictions.
         output: What a label's prediction is: `"logit"`, the default, or `"probability"`.
         regression: The heads that predict numbers, by name or column, where no labels show it.
-        keys: With `form="rows"`, each table's raw ids by old row. `save` then writes each raw id's new row.
+        keys: Each table's raw ids by old row, for `export(result, to="bundle")`. With `form="rows"`, `save` also writes
+            each raw id's new row.
         seed: The same seed and batches give the same result.
     """
     started = time.perf_counter()
@@ -73,7 +75,6 @@ def compress_model(
     require(
         isinstance(seed, Integral) and 0 <= seed < 2**32, f"seed is {seed!r}; give an integer from 0 to under 2^32."
     )
-    require(keys is None or form == "rows", 'keys map raw ids to rows, which codes do not have. Give form="rows" too.')
     numbers = [*map(str, [regression] if isinstance(regression, str | int) else regression)]
     settings = {
         "size": size,
@@ -121,11 +122,12 @@ def compress_model(
                 "its vectors can make 0. Add a small constant to that, or allow more bytes."
             )
         smaller = outcome.packed.model() if outcome.packed else with_tables(model, {})
-        files = list(key_files(texts, full.ids, outcome.packed))
+        files = list(key_files(texts, full.ids, outcome.packed)) if form == "rows" else []
+        parts = bundle_parts(forward, full, examples, texts) if texts else None
     is_proved = record.is_compressed and record.is_labelled and record.gate.passed
     logger.log(logging.INFO if is_proved else logging.WARNING, " ".join([record.summary, *caveats(record)]))
     seconds = {"read": surveyed - started, "compress": chosen - surveyed, "evaluate": time.perf_counter() - chosen}
-    return CompressedModel(smaller, replace(record, seconds=seconds), files)
+    return CompressedModel(smaller, replace(record, seconds=seconds), files, parts)
 
 
 def _require_finite(hooked: HookedModel) -> None:

@@ -13,6 +13,7 @@ from effselect.dataset.storage import SPLITS
 from effselect.errors import look_up, require
 from effselect.files import save_tensors
 from effselect.forks import require_polars
+from effselect.jobs.export_own_model import OwnModelExport, is_own_model
 from effselect.jobs.head_metrics import by_head, of_lone_label, quality
 from effselect.jobs.job import Job
 from effselect.jobs.options import ExportArguments
@@ -59,7 +60,7 @@ def export(options: Given) -> Result:
     A bundle or a graph of hashes is checked on its first rows, which need no labels. Without it, the run's own files
     are read again. Other exports refuse it.
     """
-    return _ExportJob(options).run(lambda path: Result(path, "export"))
+    return (OwnModelExport if is_own_model(options) else _ExportJob)(options).run(lambda path: Result(path, "export"))
 
 
 class _ExportJob(Job[tuple[Int8Table, Int8Figures] | None]):

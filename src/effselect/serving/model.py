@@ -11,6 +11,7 @@ from effselect.lookup.keys import value_keys
 from effselect.lookup.table import Lookup
 from effselect.serving.dense import DenseModel
 from effselect.serving.fields import read_fields
+from effselect.serving.keyed_model import KeyedModel
 from effselect.serving.rows import Rows, as_rows
 from effselect.serving.values import Chunk, ValueReader
 
@@ -24,7 +25,9 @@ class Model(Protocol):
 
 def served_model(described: Mapping[str, Any], schema: bytes, lookup: Lookup, graph: bytes) -> Model:
     """`described` is what `run.json` has under `bundle`."""
-    return ServedModel(described, schema, lookup, graph)
+    return (
+        KeyedModel(described, lookup, graph) if "inputs" in described else ServedModel(described, schema, lookup, graph)
+    )
 
 
 class ServedModel:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Generic, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from effselect.errors import InputError, require
 from effselect.files import expanded, save_tensors
+from effselect.jobs.own_model.bundle_parts import BundleParts, Unservable
 from effselect.jobs.own_model.raw_keys import KeyFile
 from effselect.learners.module.stored_state import stored_state
 from effselect.options import Place
@@ -28,13 +30,27 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class CompressedModel(Generic[M]):
-    def __init__(self, model: M, record: CompressRecord, key_files: Sequence[KeyFile]) -> None:
+    def __init__(
+        self, model: M, record: CompressRecord, key_files: Sequence[KeyFile], bundle: BundleParts | Unservable | None
+    ) -> None:
         self.model = model
         """It takes the same ids as the original, and its `state_dict` holds all that it needs."""
         self.typed_record = replace(record, fingerprint=_digest(model.state_dict()))
         self.record: JsonObject = {"format": format_of(record.kind), **to_json(self.typed_record)}
         """As in `run.json`."""
-        self._key_files = key_files
+        self._key_files, self._bundle = key_files, bundle
+        self._saved: tuple[str, TemporaryDirectory[str]] | None = None
+
+    def __fspath__(self) -> str:
+        """So that `export` takes it as it takes a run: a folder that holds it as it is now, and lasts as long."""
+        digest = _digest(self.model.state_dict())
+        if self._saved is None or self._saved[0] != digest:
+            self.save(Path((temporary := TemporaryDirectory(prefix="effselect-")).name, "model"))
+            self._saved = digest, temporary
+        return str(Path(self._saved[1].name, "model"))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_saved": None}
 
     def __repr__(self) -> str:
         return f"<CompressedModel: {self.typed_record.summary}>"
@@ -61,6 +77,8 @@ class CompressedModel(Generic[M]):
             save_tensors(draft / MODEL, tensors)
             for number, file in enumerate(self._key_files):
                 (draft / file.name(number)).write_text(json.dumps(vars(file)) + "\n", encoding="ascii")
+            if self._bundle:
+                self._bundle.write(self.model, draft)
             write_compression_report(draft / REPORT, record)
             seal(draft, to_json(record))
 

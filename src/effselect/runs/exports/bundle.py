@@ -27,7 +27,12 @@ from effselect.serving.model import served_model
 
 # Rows that are also predicted one by one, which takes another path and gives the latency.
 SINGLE_ROWS = 200
-SOURCES = {"data": "rows of DATA", "run_files": "rows of its own files", "run_values": "rows made of its values"}
+SOURCES = {
+    "data": "rows of DATA",
+    "run_files": "rows of its own files",
+    "run_values": "rows made of its values",
+    "held_out": "held-out rows",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
