@@ -56,9 +56,9 @@ def test_a_bounded_sample_is_spread_over_the_batches_and_all_are_counted():
 
 
 def counted(ids, size):
-    last_seen = np.zeros(size)
-    last_seen[ids] = np.arange(len(ids)) / len(ids)
-    return Sensitivities(len(ids), np.bincount(ids, minlength=size).astype(float), np.zeros(size), last_seen, None, [])
+    seen, shares = np.zeros((2, size)), np.arange(len(ids)) / len(ids)
+    seen[0, ids[::-1]], seen[1, ids] = shares[::-1], shares
+    return Sensitivities(len(ids), np.bincount(ids, minlength=size).astype(float), np.zeros(size), *seen, None, [])
 
 
 def test_traffic_follows_held_out_rows_by_class_and_by_id_only_where_one_stands_out():
@@ -71,9 +71,11 @@ def test_traffic_follows_held_out_rows_by_class_and_by_id_only_where_one_stands_
         np.arange(10_000, size),
     )
     train = np.concatenate([random.choice(gone, 5000), once, random.choice(lasting, 5000)])
-    held_out = np.concatenate([np.full(2000, unknown), random.choice(lasting, 2000), random.choice(lacking, 1000)])
+    held_out = np.concatenate([np.full(2000, unknown), random.choice(lasting, 2000), random.choice(lacking[1:], 1000)])
+    random.shuffle(held_out)
+    held_out[:30] = lacking[0]  # a burst
     traffic = future_traffic(counted(train, size), counted(held_out, size), slice(None), np.ones(size))
-    assert traffic[unknown] == 0.4
+    assert traffic[unknown] == pytest.approx(0.4, abs=0.01)
     assert traffic[lasting].sum() == pytest.approx(0.4, abs=0.03)
     assert traffic[gone].sum() + traffic[once].sum() < 0.03
     # Whether held-out rows happen to hold one of these must not matter, or they could not judge.

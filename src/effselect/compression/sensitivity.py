@@ -46,8 +46,9 @@ class Sensitivities:
     """Per id, its look-ups that bore on the loss."""
     squares: np.ndarray
     """Per id, the sum of its gradients' squared lengths."""
+    first_seen: np.ndarray
     last_seen: np.ndarray
-    """Per id, the share of the batches that had passed at its last look-up."""
+    """Per id, the share of the batches that came before its first look-up, and that had passed after its last."""
     outputs: np.ndarray
     """`[heads, 3, rows]`: 1, the output, and Newton's step from it to the label, each scaled as the gradients are."""
     occurrences: Sequence[Occurrences]
@@ -62,7 +63,7 @@ def sensitivities(
     learner: Learner[Any], examples: Any, joined: JoinedTables, head_weights: np.ndarray, sample_numbers: int
 ) -> Sensitivities:
     """The sample holds at most `sample_numbers` of gradients, or one batch. All ranks get the same."""
-    totals, sample, rows = np.zeros((3, learner.layout.table_rows)), _Sample(sample_numbers / ranks.count()), 0
+    totals, sample, rows = np.zeros((4, learner.layout.table_rows)), _Sample(sample_numbers / ranks.count()), 0
 
     def work(trace_at: Tracer) -> _Batch:
         return _batch(trace_at(None, 1), joined, head_weights)
@@ -75,12 +76,13 @@ def sensitivities(
     counts, squares = ranks.summed(totals[:2])
     if not np.isfinite(squares).all():
         raise DivergedError("The model's gradients are not finite. Check its weights and predictions.")
-    last_seen = np.max(ranks.gathered(totals[2] / max(sample.offered, 1)), axis=0)
+    places = np.stack(ranks.gathered(totals[2:] / max(sample.offered, 1)))
+    first_seen, last_seen = np.where(places[:, 1] > 0, places[:, 0], 1).min(0), places[:, 1].max(0)
     batches = [batch for of_rank in ranks.gathered(sample.batches) for batch in of_rank]
     sample.batches.clear()
     outputs = np.concatenate([batch.outputs for batch in reversed(batches)], axis=2)
     by_vocabulary = _by_vocabulary(batches, joined)
-    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, outputs, by_vocabulary)
+    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, first_seen, last_seen, outputs, by_vocabulary)
 
 
 @dataclass
@@ -168,9 +170,11 @@ def _by_vocabulary(batches: list[_Batch], joined: JoinedTables) -> list[Occurren
 def _tally(totals: np.ndarray, ids: np.ndarray, squares: np.ndarray, batch: int) -> None:
     for i in range(len(ids)):
         if squares[i] != 0:
+            if totals[0, ids[i]] == 0:
+                totals[2, ids[i]] = batch - 1
             totals[0, ids[i]] += 1
             totals[1, ids[i]] += squares[i]
-            totals[2, ids[i]] = batch
+            totals[3, ids[i]] = batch
 
 
 @kernel()

@@ -18,6 +18,8 @@ UNSEEN_COUNT = 0.3
 PRIOR_LOOK_UPS = 20
 # An id stands out where held-out rows hold it this often, and this many times as often as its class would.
 OUTLIER_COUNT, OUTLIER_MULTIPLE = 10, 4
+# It must also recur over this share of the held-out batches. A burst, as of one user, says nothing of later rows.
+OUTLIER_SPAN = 0.75
 
 
 def future_traffic(train: Sensitivities, held_out: Sensitivities, ids: slice, distances: np.ndarray) -> np.ndarray:
@@ -28,9 +30,10 @@ def future_traffic(train: Sensitivities, held_out: Sensitivities, ids: slice, di
     if (unseen := counts == 0).any():
         # Of those, the ones that training has moved furthest are likely the most frequent.
         within[unseen] = np.quantile(distances[unseen], RECENCY_CLASSES).searchsorted(distances[unseen])
+    is_lasting = (found >= OUTLIER_COUNT) & (held_out.last_seen[ids] - held_out.first_seen[ids] >= OUTLIER_SPAN)
     for classes in (by_count, by_count * (len(RECENCY_CLASSES) + 1) + within):
-        is_usual = found < np.maximum(OUTLIER_COUNT, OUTLIER_MULTIPLE * expected)
+        is_usual = ~is_lasting | (found < OUTLIER_MULTIPLE * expected)
         seen, foreseen = (np.bincount(classes, each * is_usual) + PRIOR_LOOK_UPS for each in (found, expected))
         expected = expected * (seen / foreseen)[classes]
-    is_usual = found < np.maximum(OUTLIER_COUNT, OUTLIER_MULTIPLE * expected)
+    is_usual = ~is_lasting | (found < OUTLIER_MULTIPLE * expected)
     return np.where(is_usual, expected, found) / held_out.rows

@@ -98,7 +98,9 @@ class Examples:
             or len(valid) < BATCHES_TO_HALVE
         ):
             return valid, valid
-        return HeldBatches(valid.batches[::2]), HeldBatches(valid.batches[1::2])
+        # The second half judges, since it may be the later in time.
+        half = len(valid) // 2
+        return HeldBatches(valid.batches[:half]), HeldBatches(valid.batches[half:])
 
     def predictions(self, model: nn.Module, batches: Iterable[Any], task: Task) -> Predictions:
         """Those of any copy of the model."""
