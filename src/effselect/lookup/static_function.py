@@ -74,7 +74,7 @@ class StaticFunction:
         return totals + seeds.astype(np.uint8).tobytes() + sizes[:-1].astype("<u2").tobytes()
 
     def words(self, hashes: Hashes, places: np.ndarray) -> np.ndarray:
-        """int64 `[places, keys]`: each key's words at the given places, which are a column."""
+        """int64 `[places, keys]`: each key's words at the given places: a column for all, or a row with one each."""
         first_bits, sizes, seeds = self.shards.take(hashes.shards(self.shards.shape[1]), 1)
         positions = (hashes.cubes[:, None] + (seeds + places) * hashes.squares[:, None]) % sizes + first_bits
         windows = self._loads[positions >> 3] << (positions & 7)

@@ -134,10 +134,12 @@ class Lookup:
         words = function.words(hashes, self._places if len(keys) <= _FEW else self._places[:1])
         tiers = layout.tiers(vocabularies, words[0])
         if len(words) < len(self._places):
-            counts = layout.word_counts[tiers]
-            longer, places = np.flatnonzero(counts > 1), self._places[1 : counts.max()]
-            words = np.pad(words, [(0, len(places)), (0, 0)])
-            words[1:, longer] = function.words(Hashes(*(part.take(longer, 1) for part in hashes)), places)
+            is_stored = self._places[1:] < layout.word_counts.take(tiers)
+            places, longer = is_stored.nonzero()
+            if len(longer):
+                words = np.concatenate([words, np.zeros(is_stored.shape, np.int64)])
+                further = Hashes(*(part.take(longer, 1) for part in hashes))
+                words[1:][is_stored] = function.words(further, places[None] + 1)[0]
         return tiers, layout.numbers(tiers, words)
 
     def _own_tiers(self, vocabularies: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -160,8 +162,8 @@ class Lookup:
         if len(keys) <= _FEW:
             return vectors + (lengths[:, None] @ arrays.bases.take(vocabularies, 0))[:, 0]
         # Products of `_FEW` rows are too small for BLAS to start threads, which would cost more than they save.
-        cuts = np.union1d(np.flatnonzero(np.diff(vocabularies)) + 1, np.arange(0, len(keys), _FEW))
-        for start, end in pairwise([*cuts.tolist(), len(keys)]):
+        cuts = {*(np.flatnonzero(np.diff(vocabularies)) + 1).tolist(), *range(0, len(keys), _FEW), len(keys)}
+        for start, end in pairwise(sorted(cuts)):
             vectors[start:end] += lengths[start:end] @ arrays.bases[vocabularies[start]]
         return vectors
 
