@@ -34,8 +34,7 @@ print(time.perf_counter() - started)
 # Growth counts from after the imports. The rows are drawn anew for each call, so that they reach the whole lookup.
 SCORING = """
 import json, os, random, sys
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime, effselect.serving
+import effselect.serving
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
 rows = [json.loads(line) for line in open(sys.argv[2])]
 before = resident()

@@ -21,8 +21,8 @@ from effselect.lookup.varints import ByteReader
 
 FORMAT = 1
 _CHECKSUM_BYTES = 4
-_CHUNK = 2048
-"""Keys decoded at once. Their temporaries then stay in the processor's cache."""
+_CHUNK_KEYS, _CHUNK_NUMBERS = 2048, 1 << 15
+"""The most that are decoded at once. Their temporaries then stay in the processor's cache."""
 _SORTED = 1 << 15
 """Keys sorted by vocabulary at once, so that a chunk needs only a few codebooks."""
 _FEW = 256
@@ -54,6 +54,7 @@ class Lookup:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{name} is damaged: {error}. Copy or export it again.") from error
         self._places = np.arange(self.code_map.layout.word_counts.max())[:, None]
+        self._chunk_keys = min(_CHUNK_KEYS, _CHUNK_NUMBERS // self.code_map.layout.widths.shape[1] + 1)
 
     @classmethod
     def of(cls, code_map: bytes, codebooks: Sequence[Codebook]) -> Self:
@@ -111,15 +112,16 @@ class Lookup:
 
     def tiers(self, vocabularies: ArrayLike, keys: ArrayLike) -> np.ndarray:
         """Each key's tier within its vocabulary. Tier 0 means that it has no code."""
-        return _in_chunks(self._own_tiers, vocabularies, keys)
+        return _in_chunks(self._own_tiers, vocabularies, keys, self._chunk_keys)
 
     def rows(self, vocabularies: ArrayLike, keys: ArrayLike) -> np.ndarray:
         """Of the form `rows`: each key's row within its vocabulary."""
-        return _in_chunks(self._rows, vocabularies, keys)
+        return _in_chunks(self._rows, vocabularies, keys, self._chunk_keys)
 
     def vectors(self, vocabularies: ArrayLike, keys: ArrayLike) -> np.ndarray:
         """float32 `[*keys.shape, columns]`"""
-        return _in_chunks(self._row_vectors if self.form == "rows" else self._axis_vectors, vocabularies, keys)
+        decode = self._row_vectors if self.form == "rows" else self._axis_vectors
+        return _in_chunks(decode, vocabularies, keys, self._chunk_keys)
 
     def _row_arrays(self) -> RowArrays:
         arrays = self.code_map.arrays
@@ -169,7 +171,7 @@ class Lookup:
 
 
 def _in_chunks(
-    decode: Callable[[np.ndarray, np.ndarray], np.ndarray], vocabularies: ArrayLike, keys: ArrayLike
+    decode: Callable[[np.ndarray, np.ndarray], np.ndarray], vocabularies: ArrayLike, keys: ArrayLike, chunk_keys: int
 ) -> np.ndarray:
     """`decode` gets flat arrays. More than `_FEW` keys come in the order of their vocabularies."""
     vocabularies, keys = np.asarray(vocabularies, np.int64), np.asarray(keys, np.uint64)
@@ -183,7 +185,7 @@ def _in_chunks(
         for start in range(0, keys.size, _SORTED):
             some_vocabularies, some_keys = (array.flat[start : start + _SORTED] for array in (vocabularies, keys))
             order = np.argsort(some_vocabularies.astype(np.uint16), kind="stable")  # a radix sort
-            for chunk in np.array_split(order, -(-len(order) // _CHUNK)):
+            for chunk in np.array_split(order, -(-len(order) // chunk_keys)):
                 found[start + chunk] = decode(some_vocabularies[chunk], some_keys[chunk])
     return found.reshape(keys.shape + found.shape[1:])
 

@@ -11,6 +11,10 @@ from effselect.runs.record import SCHEMA
 from effselect.serving.files import GRAPH, BundleFiles
 from effselect.serving.model import served_model
 from effselect.serving.rows import Rows
+from effselect.system import release_freed_memory
+
+# Reading more leaves megabytes with the allocator, and takes far longer than handing them back.
+_MANY_ROWS = 4096
 
 
 def load(path: str | os.PathLike[str]) -> "Bundle":
@@ -49,7 +53,10 @@ class Bundle:
         """
         files, model = self._loaded
         files.require_unchanged()
-        return model.predict(rows)
+        predictions = model.predict(rows)
+        if len(predictions) > _MANY_ROWS:
+            release_freed_memory()
+        return predictions
 
     def reload(self, path: str | os.PathLike[str] | None = None) -> bool:
         """Serve what the folder, or another, holds now. False if that is the bundle which is being served.
@@ -66,3 +73,4 @@ class Bundle:
     def _load(self, files: BundleFiles) -> None:
         model = served_model(files.record["bundle"], files.read(SCHEMA), files.lookup(), files.read(GRAPH))
         self._loaded = files, model  # one assignment, so that no call sees parts of two bundles
+        release_freed_memory()

@@ -16,7 +16,10 @@ from effselect.serving.rows import Rows, as_rows
 from effselect.serving.values import Chunk, ValueReader
 
 _BLOCK_ROWS = 512
-"""Rows whose vectors are in memory at once. More make the matrix products no quicker."""
+"""Rows whose values are looked up at once. More would share more of them, but take memory."""
+
+Block = tuple[np.ndarray, np.ndarray]
+"""The distinct vectors of some rows, and `[rows, fields]` places among them."""
 
 
 class Model(Protocol):
@@ -41,18 +44,16 @@ class ServedModel:
         self._hashed = np.array(described["hashed"]) if any(described["hashed"]) else None
 
     def predict(self, rows: Rows) -> np.ndarray:
-        parts = [
-            self._dense.predict(vectors)
-            for chunk in self._reader.chunks(as_rows(rows))
-            for vectors in self._blocks(chunk)
-        ]
+        parts = []
+        for chunk in self._reader.chunks(as_rows(rows)):
+            if chunk.rows == 1 and not chunk.others:
+                vectors = self._vectors(self._vocabularies, value_keys(chunk.shared), chunk.shared, self._fields)
+                parts.append(self._dense.of_vectors(vectors[None]))
+            else:
+                parts += [part for block in self._blocks(chunk) for part in self._dense.of_places(*block)]
         return parts[0].astype(np.float64) if len(parts) == 1 else np.concatenate(parts, dtype=np.float64)
 
-    def _blocks(self, chunk: Chunk) -> Iterator[np.ndarray]:
-        """`[rows, fields, columns]` for some rows at a time."""
-        if chunk.rows == 1 and not chunk.others:
-            yield self._vectors(self._vocabularies, value_keys(chunk.shared), chunk.shared, self._fields)[None]
-            return
+    def _blocks(self, chunk: Chunk) -> Iterator[Block]:
         fields = [chunk.others.get(number) or ([value], None) for number, value in enumerate(chunk.shared)]
         starts = [lengths and [0, *accumulate(lengths)] for _, lengths in fields]
         for start in range(0, chunk.rows, _BLOCK_ROWS):
@@ -65,18 +66,18 @@ class ServedModel:
                 counts.append(len(texts))
             yield self._block(end - start, texts, np.array([0, *counts]), bounds)
 
-    def _block(self, rows: int, texts: list[str], cuts: np.ndarray, bounds: Sequence[list[int] | None]) -> np.ndarray:
+    def _block(self, rows: int, texts: list[str], cuts: np.ndarray, bounds: Sequence[list[int] | None]) -> Block:
         """`cuts` part the texts by field, and a list field's `bounds` part its texts by row."""
         counts, keys = np.diff(cuts), value_keys(texts)
         vocabularies = self._vocabularies.repeat(counts)
         firsts, places = _distinct(vocabularies, keys)
         vectors = self._vectors(vocabularies[firsts], keys[firsts], texts, firsts)
-        cells = cuts[:-1] + np.arange(rows)[:, None] * (counts == rows)
-        block = vectors.take(places.take(cells), 0)
+        cells, parts = places.take(cuts[:-1] + np.arange(rows)[:, None] * (counts == rows)), [vectors]
         for number, offsets in enumerate(bounds):
             if offsets:
-                block[:, number] = _means(vectors.take(places[cuts[number] : cuts[number + 1]], 0), offsets)
-        return block
+                cells[:, number] = sum(map(len, parts)) + np.arange(len(offsets) - 1)
+                parts.append(_means(vectors.take(places[cuts[number] : cuts[number + 1]], 0), offsets))
+        return np.concatenate(parts, dtype=np.float32) if parts[1:] else vectors, cells
 
     def _vectors(
         self, vocabularies: np.ndarray, keys: np.ndarray, texts: Sequence[str], places: np.ndarray
