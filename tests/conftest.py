@@ -44,4 +44,4 @@ def nothing_smaller_holds(monkeypatch):
     def compressed(problem, options, pack):
         return Outcome(None, None, Gate(problem.full, problem.full_bytes, problem.judging, 0.001).full.verdict, [])
 
-    monkeypatch.setattr("effselect.jobs.compress.compressed", compressed)
+    monkeypatch.setattr("effselect.jobs.compress_job.compressed", compressed)

@@ -29,12 +29,19 @@ def test_a_run_encodes_and_predicts_as_it_did(path, expected):
         np.testing.assert_allclose(run.predict(rows), expected["predicted"], atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["codes", "rows", "base"])
+@pytest.mark.parametrize("name", ["codes", "rows", "base", "daily"])
 def test_a_compressed_run_predicts_as_it_did_and_is_exported(name, tmp_path):
     run, rows = effselect.load(SECOND / name), FIRST / "rows.csv"
     np.testing.assert_allclose(run.predict(rows), pl.read_csv(SECOND / f"{name}.csv").to_numpy().squeeze(), rtol=1e-5)
     assert set(effselect.diff(run, run)["change"]) == {"stayed"}
     assert "schema.json" in effselect.export(run, to="vocabulary", out=tmp_path / "out").record["files"]
+
+
+@pytest.mark.usefixtures("nothing_smaller_holds")
+def test_a_compressed_run_is_carried_forward():
+    rows = pl.read_csv(FIRST / "next-day-targets.csv", infer_schema=False).reverse()
+    rows = rows.with_columns(pl.col("history").shift(1))  # so that they are not the rows that it has learned
+    assert len(effselect.compress(rows, previous=SECOND / "daily").record["days"]) == 3
 
 
 @pytest.mark.parametrize("folder", [FIRST], ids=lambda folder: folder.name)

@@ -70,7 +70,7 @@ def test_calm_days_change_little_and_the_model_improves(first):
 def test_a_newcomer_starts_from_oov_and_the_rest_from_their_weights(first, monkeypatch):
     starts = []
     monkeypatch.setattr(
-        "effselect.jobs.refresh.bring_up_to_date",
+        "effselect.jobs.daily_job.bring_up_to_date",
         lambda carried, *others: starts.append(carried.model.table.clone()) or bring_up_to_date(carried, *others),
     )
     run = effselect.select(with_new_item(day(1), 150), previous=first.path)

@@ -90,7 +90,7 @@ def select(options: Given) -> None:
 @app.command(cls=Command)
 @with_flags("out")
 def compress(options: Given) -> None:
-    """Train a model, or take that of --base, and give each value only the bits that it earns."""
+    """Train a model, or take that of --base or --previous, and give each value only the bits that it earns."""
     from effselect.cli import display
 
     with ranks.joined():

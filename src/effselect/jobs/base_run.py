@@ -5,31 +5,24 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from effselect.dataset import Dataset, RowMap
+from effselect.dataset import Dataset
 from effselect.errors import require
-from effselect.jobs.packed_model import Candidates
 from effselect.jobs.same_split import has_own_rows, inherited_options, may_overlap
 from effselect.jobs.settings import Settings
-from effselect.learners.built_in import BuiltInLearner
 from effselect.models.shape import ModelShape
-from effselect.models.tensors import gather_rows
 from effselect.options import Given, options_of
 from effselect.reading.read import input_files
 from effselect.reading.sources import inputs_by_split
 from effselect.reading.splits.events import later_validation_times
 from effselect.refresh.learned_rows import LearnedRows
-from effselect.refresh.ledger import KEYS, per_id, vocabulary_numbers
 from effselect.refresh.new_rows import Delivery, has_both_classes
 from effselect.runs.inheriting import ROLES
 from effselect.runs.inputs import file_digests, named_sources, recorded_digests
 from effselect.runs.record import MODEL
 from effselect.runs.record_types import InteractionsRecord, RefreshRecord
 from effselect.runs.run import Run
-from effselect.runs.values import candidate_values
 from effselect.training.options import TrainingOptions
-from effselect.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -103,36 +96,3 @@ def unlearned_rows(dataset: Dataset, base: Run, settings: Settings) -> HeldOutRo
             dataset = replace(dataset, **{name: rows})
             times = times[~mask] if name == "valid" and times is not None else times
     return HeldOutRows(dataset, times)
-
-
-def base_candidates(dataset: Dataset, base: Run, min_count: int) -> tuple[Candidates, np.ndarray]:
-    """The values that the base tells apart, and the row in its table of each id that they give.
-
-    A lookup has no hashed rows. So where the base has, the frequent values that share them are candidates too.
-    """
-    read, layout = candidate_values(dataset), base.layout
-    has_hashed_rows = np.array(layout.hashed)[dataset.layout.vocabulary_of_ids()] > 0
-    is_added = (has_hashed_rows & (dataset.occurrences >= min_count))[dataset.layout.value_mask()]
-    added = read.filter(is_added).join(base.vocabulary, KEYS, "anti", nulls_equal=True, maintain_order="left")
-    values = pl.concat([base.vocabulary.sort("row", maintain_order=True), added], how="diagonal")
-    vocabularies = vocabulary_numbers(values, layout)
-    values = values[np.argsort(vocabularies, kind="stable")]
-    own = replace(layout, values=tuple(np.bincount(vocabularies, minlength=len(layout.sizes)).tolist()))
-    numbered = values.with_columns(row=pl.int_range(1, pl.len() + 1, dtype=pl.Int32).over("field"))
-    row_map = RowMap(dataset.layout, own, per_id(numbered, read, dataset.layout, "row")["row"])
-    base_rows, hashes = np.zeros((2, own.table_rows), np.int32)
-    base_rows[own.value_mask()] = values["row"].fill_null(0).to_numpy()
-    hashes[row_map.table_ids(dataset.hashes)] = dataset.hashes
-    ids = RowMap(own, layout, base_rows).table_ids(hashes * own.value_mask())
-    ids[own.hashed_ids()] = layout.hashed_ids()
-    return Candidates(values.select(KEYS), row_map), ids
-
-
-def base_learner(base: Run, table_ids: np.ndarray, dataset: Dataset, trainer: Trainer) -> BuiltInLearner:
-    """The base's model, with a row for each id of `dataset`."""
-    stored, layout = base.predictor.model, dataset.layout
-    model = stored.with_table(layout, gather_rows(stored.table, table_ids)).to(trainer.device.place)
-    # Unlike `RowMap.full`, this leaves hashed ids their rows.
-    rows = np.arange(layout.table_rows) - np.repeat(layout.starts, layout.sizes)
-    same_rows = RowMap(layout, layout, rows.astype(np.int32))
-    return BuiltInLearner(model, same_rows, dataset, replace(trainer, model=model.options))

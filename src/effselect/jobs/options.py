@@ -72,7 +72,7 @@ class SelectArguments(OutOptions, SelectionOptions, RefreshOptions, ModelShape, 
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompressArguments(OutOptions, CompressionOptions, ModelShape, _Training):
+class CompressArguments(OutOptions, CompressionOptions, RefreshOptions, ModelShape, _Training):
     HEADING = "Compression"
 
     base: Place | None = option(

@@ -81,14 +81,14 @@ def serving_figures(name: str, trained: BuiltInLearner) -> ServingFigures:
         name=name,
         auc=outcomes.auc(),
         logloss=outcomes.loss(),
-        bytes=_model_bytes(trained.model),
+        bytes=model_bytes(trained.model),
         predicted_rows_per_second=len(trained.dataset.test) / min(seconds),
         training_seconds=trained.history.seconds,
         curve=trained.history.checks,
     )
 
 
-def _model_bytes(model: ClickModel) -> Bytes:
+def model_bytes(model: ClickModel) -> Bytes:
     return Bytes(table=model.table.nbytes, weights=model.parameter_count * BYTES_PER_WEIGHT)
 
 
@@ -105,7 +105,7 @@ def table_bytes(
     value_bytes = scores["value"].str.len_bytes().fill_null(0).cast(pl.Int64) + BYTES_PER_ROW_NUMBER
     before = sized(len(scores) + len(layout.vocabularies), value_bytes)
     return {
-        "full": replace(_model_bytes(full), vocabulary=before.vocabulary) if full else before,
+        "full": replace(model_bytes(full), vocabulary=before.vocabulary) if full else before,
         "selected": sized(layout.table_rows, value_bytes.filter(scores["kept"])),
     }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from effselect.dataset import Dataset, RowMap
-from effselect.errors import GateError, require
+from effselect.errors import GateError
 from effselect.jobs import run_metrics
 from effselect.jobs.head_metrics import by_head, of_lone_label
 from effselect.jobs.options import SelectArguments
@@ -18,6 +18,7 @@ from effselect.options import Given, picked
 from effselect.reading.sources import inputs_by_split
 from effselect.reading.splits.events import later_validation_times
 from effselect.refresh.first_run import first_state
+from effselect.refresh.inherited_options import require_no_refresh_options
 from effselect.runs.gate_figures import GateFigures, gate_figures
 from effselect.runs.json_form import to_json
 from effselect.runs.record import SCORES, VOCABULARY
@@ -64,8 +65,7 @@ class _SelectJob(TableJob):
     kind = "select"
 
     def __init__(self, options: Given) -> None:
-        require("ageing" not in options, "--ageing applies only with --previous.")
-        require(not options.get("accept_shift"), "--accept-shift applies only with --previous.")
+        require_no_refresh_options(options)
         self.selection = picked(SelectionOptions, options)
         super().__init__(options, **vars(self.selection))
         require_used(self.settings.scoring, [self.settings.scoring.method])

@@ -17,7 +17,7 @@ from effselect.models.click_model import ClickModel
 from effselect.reading.read import rows_digest
 from effselect.runs.figures import ValueCounts
 from effselect.runs.outputs import write_parquet
-from effselect.runs.record import INTERACTIONS, LOOKUP, MODEL, REPORT, SCHEMA, SCORES
+from effselect.runs.record import FULL_MODEL, INTERACTIONS, LOOKUP, MODEL, REPORT, SCHEMA, SCORES
 from effselect.runs.record_types import CompressRecord, InteractionsRecord, SelectRecord, TableRecord
 from effselect.runs.report.compression import write_compression_report
 from effselect.runs.report.interactions import write_interactions_report
@@ -35,6 +35,8 @@ class RunContents:
     """By name: `SCORES`, `VOCABULARY` and any others."""
     lookup: Lookup | None = None
     """It takes the place of the model's table."""
+    full_model: ClickModel | None = None
+    """The one that the lookup was made from."""
 
 
 class TableJob(TrainingJob[RunContents]):
@@ -86,6 +88,8 @@ class TableJob(TrainingJob[RunContents]):
                     (folder / LOOKUP).write_bytes(outcome.lookup.to_bytes())
                     del weights["table"]
                 save_tensors(folder / MODEL, weights)
+            if outcome.full_model:
+                save_tensors(folder / FULL_MODEL, outcome.full_model.state_dict())
         if isinstance(record, CompressRecord):
             write_compression_report(folder / REPORT, record)
         elif isinstance(record, InteractionsRecord):

@@ -19,7 +19,7 @@ from effselect.runs.figures import (
 from effselect.runs.json_form import from_json, to_json
 from effselect.runs.record import JsonObject
 from effselect.runs.record_types import (
-    SelectRecord,
+    RefreshableRecord,
 )
 from effselect.runs.run import Run
 
@@ -78,7 +78,7 @@ def next_day(dataset: Dataset, schema: Schema, values: pl.DataFrame, is_known: n
 def history_of(run: Run, ledger: pl.DataFrame) -> list[Day]:
     """The oldest day first. A run that was stored without a history starts one from its own figures."""
     record = run.typed_record
-    if isinstance(record, SelectRecord) and record.history:
+    if isinstance(record, RefreshableRecord) and record.history:
         return from_json(list[Day], [_with_heads(day) for day in record.history])
     rows, valid = record.rows["train"], record.metrics["selected"].valid
     assert isinstance(valid, Quality), "a run without a history has one label"

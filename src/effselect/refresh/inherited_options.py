@@ -12,9 +12,9 @@ from effselect.reading.read import input_files
 from effselect.runs.inheriting import ROLES
 from effselect.runs.inputs import named_sources
 from effselect.runs.json_form import Absent
-from effselect.runs.record import CONFIG, JsonObject
+from effselect.runs.record import CONFIG, EVIDENCE, JsonObject
 from effselect.runs.record_types import (
-    SelectRecord,
+    RefreshableRecord,
 )
 from effselect.runs.run import Run
 from effselect.scoring.options import ScoringOptions
@@ -24,8 +24,24 @@ logger = logging.getLogger(__name__)
 
 FROZEN = (*ROLES, "decimal", "time_format", "model", "dim", "hidden", "profile", *options_of(ScoringOptions))
 """The options that the previous model and its evidence depend on."""
-NOT_INHERITED = ("previous", "refit", "show_values", "device", "precision", "batch_size", "split")
+NOT_INHERITED = ("previous", "base", "refit", "show_values", "device", "precision", "batch_size", "split")
 TABLE_OPTIONS = ("keep", "always_keep", "min_per_field")
+
+
+def require_refreshable(previous: Run) -> None:
+    require(
+        previous.typed_record.kind != "interactions",
+        f"--previous {previous.path} was written by interactions, whose runs cannot be refreshed. Search again.",
+    )
+    require(
+        previous.has(EVIDENCE), f"--previous {previous.path} has no model to carry on. Make it without --no-retrain."
+    )
+
+
+def require_no_refresh_options(given: Given) -> None:
+    """For a job without `--previous`."""
+    require("ageing" not in given, "--ageing applies only with --previous.")
+    require(not given.get("accept_shift"), "--accept-shift applies only with --previous.")
 
 
 def with_inherited(given: Given, previous: Run) -> Given:
@@ -55,7 +71,7 @@ def table_changes(recorded: JsonObject, previous: Run) -> list[str]:
 
 def is_timed(run: Run) -> bool:
     """Whether its rows came with times, though a day with one date only is split at random."""
-    deliveries = run.typed_record.deliveries if isinstance(run.typed_record, SelectRecord) else None
+    deliveries = run.typed_record.deliveries if isinstance(run.typed_record, RefreshableRecord) else None
     return run.schema.split == "time" or bool(deliveries and deliveries[0]["times"])
 
 

@@ -15,7 +15,7 @@ from effselect.errors import require
 from effselect.refresh.learned_runs import in_known_runs, telling_runs
 from effselect.runs.record import LEARNED, JsonObject
 from effselect.runs.record_types import (
-    SelectRecord,
+    RefreshableRecord,
 )
 from effselect.runs.run import Run
 
@@ -56,7 +56,7 @@ class LearnedRows:
     @classmethod
     def of(cls, run: Run) -> Self:
         record = run.typed_record
-        if not (isinstance(record, SelectRecord) and record.deliveries):
+        if not (isinstance(record, RefreshableRecord) and record.deliveries):
             return cls.none()
         stored, is_run = pl.read_parquet(run.file(LEARNED), glob=False), pl.col("delivery").is_null()
         return cls(record.deliveries, stored.filter(~is_run), stored.filter(is_run)["key"].to_numpy())

@@ -15,7 +15,7 @@ from effselect.errors import require
 from effselect.reading.counting.writing import SPLIT_OF_ROWS
 from effselect.reading.splits.assignment import SHARE
 from effselect.reading.splits.classes import classes_by_head, strata
-from effselect.reading.splits.events import event_keys, event_times
+from effselect.reading.splits.events import event_keys, event_times, later_validation_times
 from effselect.refresh.learned_rows import LearnedRows
 from effselect.runs.summary import left_out_text
 
@@ -35,6 +35,8 @@ class Delivery:
     times: np.ndarray | None
     given_keys: dict[str, np.ndarray]
     """Those of the other splits' rows, by name."""
+    valid_times: np.ndarray | None
+    """Those of the dataset's validation rows, if they follow its training rows."""
 
     @classmethod
     def of(cls, dataset: Dataset, given: Collection[str]) -> Self:
@@ -57,6 +59,7 @@ class Delivery:
             np.concatenate([keys[name] for name in names])[places],
             times if isinstance(times, np.ndarray) and np.isfinite(times).all() else None,
             {name: keys[name] for name in SPLITS if name not in names},
+            later_validation_times(dataset),
         )
 
     def without(self, learned: LearnedRows, earliest_time: float, seed: int) -> tuple[Self, dict[str, int]]:
@@ -64,9 +67,9 @@ class Delivery:
         is_learned = learned.recognised(self.keys, self.times)
         is_old = ~is_learned & (self.times is not None and self.times < earliest_time)
         is_new, left_out = ~is_learned & ~is_old, {"learned": int(is_learned.sum()), "old": int(is_old.sum())}
-        dataset = replace(self.dataset, valid=self._unlearned_valid(learned))
+        dataset, valid_times = self._with_unlearned_valid(learned)
         if is_new.all():
-            return replace(self, dataset=dataset), left_out
+            return replace(self, dataset=dataset, valid_times=valid_times), left_out
         account = left_out_text(left_out)
         times = None if self.times is None else self.times[is_new]
         rows, places = reduce(Split.joined, (getattr(dataset, name) for name in self.names)), self.places[is_new]
@@ -81,20 +84,25 @@ class Delivery:
         rank_of_row = np.repeat(np.arange(len(rows.shards)) % ranks.count(), [len(shard) for shard in rows.shards])
         splits = {}
         for name, part in zip(self.names, parts, strict=True):
-            chosen = places[np.sort(part)]
-            splits[name] = rows.subset(chosen[np.argsort(rank_of_row[chosen], kind="stable")])
+            chosen = part[np.lexsort((part, rank_of_row[places[part]]))]
+            splits[name] = rows.subset(places[chosen])
+            if name == "valid":
+                valid_times = times[chosen] if times is not None and times[part].min() > times[parts[0]].max() else None
         dataset = replace(dataset, valid=splits.get("valid", dataset.valid), test=splits.get("test", dataset.test))
         dataset = dataset.with_training_rows(splits["train"])
-        return replace(self, dataset=dataset, places=places, keys=self.keys[is_new], times=times), left_out
+        new = replace(self, dataset=dataset, places=places, keys=self.keys[is_new], times=times)
+        return replace(new, valid_times=valid_times), left_out
 
-    def _unlearned_valid(self, learned: LearnedRows) -> Split:
-        valid = self.dataset.valid
+    def _with_unlearned_valid(self, learned: LearnedRows) -> tuple[Dataset, np.ndarray | None]:
+        """The dataset and its `valid_times`, without the rows of `--valid` that were learned."""
+        valid, times = self.dataset.valid, self.valid_times
         if "valid" in self.names or not (is_learned := learned.recognised(self.given_keys["valid"], None)).any():
-            return valid
+            return self.dataset, times
         account = f"{is_learned.sum():,} of the {len(valid):,} --valid rows were learned already, so they cannot judge."
         require(_are_varied(_classes(valid)[:, ~is_learned]), f"{account} Give other rows, or --valid none.")
         logger.warning("%s They are left out.", account)
-        return valid.subset(np.flatnonzero(~is_learned))
+        left = np.flatnonzero(~is_learned)
+        return replace(self.dataset, valid=valid.subset(left)), None if times is None else times[left]
 
 
 def has_both_classes(split: Split) -> bool:

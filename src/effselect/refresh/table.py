@@ -9,7 +9,7 @@ import polars as pl
 from effselect.dataset import Layout
 from effselect.dataset.task import Targets
 from effselect.errors import require
-from effselect.refresh.ledger import column_name, evidence_in, vocabulary_numbers
+from effselect.refresh.ledger import MIN_OCCURRENCES, column_name, evidence_in, vocabulary_numbers
 from effselect.refresh.turnover import next_kept, next_rows
 from effselect.runs.figures import (
     TableChanges,
@@ -54,6 +54,15 @@ def with_next_rows(values: pl.DataFrame, layout: Layout, selection: SelectionOpt
         "Start afresh without --previous.",
     )
     return values
+
+
+def with_rows_for_all(values: pl.DataFrame) -> pl.DataFrame:
+    """Adds the `next_row` of a full model, which is 0 only for a value that has gone out of use.
+
+    Nothing is served from that table, so its rows are numbered afresh and none is left free.
+    """
+    is_in_use = pl.col("occurrences") >= MIN_OCCURRENCES
+    return values.with_columns(next_row=(is_in_use.cum_sum().over("field") * is_in_use).cast(pl.Int32))
 
 
 def next_layout(values: pl.DataFrame, earlier: Layout) -> Layout:

@@ -35,7 +35,8 @@ def carried_model(old: ClickModel, layout: Layout, ids: np.ndarray, old_rows: np
     """
     sources = old.layout.starts[layout.vocabulary_of_ids()]
     sources[ids] += old_rows
-    sources[layout.hashed_ids()] = old.layout.hashed_ids()
+    if any(layout.hashed):
+        sources[layout.hashed_ids()] = old.layout.hashed_ids()
     return old.with_table(layout, old.table[old.tensor(sources)])
 
 

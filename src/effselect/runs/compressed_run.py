@@ -15,18 +15,35 @@ from effselect.reading.key_encoder import KeyedShard, KeyEncoder
 from effselect.reading.options import Data
 from effselect.runs.decoding import decoded_batches, in_table_ids
 from effselect.runs.encoding import FileOptions
-from effselect.runs.record import LOOKUP, MODEL
+from effselect.runs.record import EVIDENCE, FULL_MODEL, FULL_VOCABULARY, LEARNED, LOOKUP, MODEL
 from effselect.runs.record_types import CompressRunRecord
 from effselect.runs.result import snapshot_of
 from effselect.runs.run import Run
 from effselect.runs.snapshot import Snapshot
+
+CARRIED_FILES = (FULL_MODEL, FULL_VOCABULARY, EVIDENCE, LEARNED)
+"""They are there for the next day, and may be many times the size of all that predicts."""
+
+
+class UncompressedRun(Run):
+    """The model that a run of `compress` was made from, which `--previous` carries forward."""
+
+    KINDS = ("compress",)
+    CHECKED_WHEN_READ = CARRIED_FILES
+    VOCABULARY_FILE, MODEL_FILE = FULL_VOCABULARY, FULL_MODEL
+    typed_record: CompressRunRecord
+
+    def __init__(self, snapshot: Snapshot, *, device: str, precision: str) -> None:
+        super().__init__(snapshot, device=device, precision=precision)
+        self.typed_record = replace(self.typed_record, **vars(self.typed_record.uncompressed))
+        self.layout = self.typed_record.layout
 
 
 class CompressedRun(Run):
     """A model whose values find their vectors through `lookup`. Predicting uses no vocabulary."""
 
     KINDS = ("compress",)
-    READ_AT_ONCE = (LOOKUP, MODEL)
+    CHECKED_WHEN_READ = (LOOKUP, MODEL, *CARRIED_FILES)
     typed_record: CompressRunRecord
 
     def __init__(self, path: Place | Snapshot, *, device: str = "auto", precision: str = "fp32") -> None:
@@ -37,6 +54,11 @@ class CompressedRun(Run):
         )
         self.lookup = Lookup(snapshot.read(LOOKUP), str(snapshot.path / LOOKUP))
         super().__init__(snapshot, device=device, precision=precision)
+
+    @cached_property
+    def uncompressed(self) -> Run:
+        """The model before it was compressed, with its `predict`, `encode` and `vocabulary`."""
+        return UncompressedRun(self.snapshot, device=self._device, precision=self._precision)
 
     def require_rows(self, action: str) -> None:
         require(

@@ -3,7 +3,7 @@
 from effselect.dataset.metrics import Estimate
 from effselect.runs.figures import LONE_LABEL
 from effselect.runs.gate_figures import BytesVerdict
-from effselect.runs.record_types import CompressRecord
+from effselect.runs.record_types import CompressRecord, DailyCompressRecord
 from effselect.runs.savings import GateCost
 from effselect.runs.wording import for_head, joined, measure_name, measure_text, quality_text, ratio_text, size_text
 
@@ -58,7 +58,18 @@ def sentence(record: CompressRecord) -> str:
         clauses.append(f"{'the' if clauses else 'The'} test {clause}")
     measured = f" {joined(clauses)}." if clauses else ""
     is_expected = record.is_compressed and not record.is_labelled
-    return saving(record) + measured + " Judged without labels, its loss is an expectation and no proof." * is_expected
+    measured += " Judged without labels, its loss is an expectation and no proof." * is_expected
+    return saving(record) + measured + (_carrying(record) if isinstance(record, DailyCompressRecord) else "")
+
+
+def _carrying(record: DailyCompressRecord) -> str:
+    if record.refresh_gate.passed:
+        entered, left = record.changes.entered, record.changes.left
+        return f" The full model was refreshed, as {entered:,} values entered and {left:,} left."
+    return (
+        " The previous full model stays, since the held-out rows do not show that a refreshed one is no worse. "
+        "Today's evidence is stored for the next day."
+    )
 
 
 def caveats(record: CompressRecord) -> list[str]:

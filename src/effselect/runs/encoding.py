@@ -64,11 +64,13 @@ def needs_polars(schema: Schema, data: Data) -> bool:
     return lists and any(isinstance(cell, str) and "[" in cell for row in rows for cell in row.values())
 
 
-def shards_from_subprocess(run: Snapshot, layout: Layout, data: Data, options: FileOptions) -> list[Shard]:
-    """The vocabulary is sent only if the subprocess does not have it yet."""
-    key, parts = checksum(run.record), None
+def shards_from_subprocess(
+    run: Snapshot, layout: Layout, vocabulary: str, data: Data, options: FileOptions
+) -> list[Shard]:
+    """`vocabulary` names one of the run's files. It is sent only if the subprocess does not have it yet."""
+    key, parts = checksum(run.record) + vocabulary, None
     while (shards := call_with_polars(_shards, key, parts, data, options)) is None:
-        parts = run.schema, layout, None if LOOKUP in run.files else run.read(VOCABULARY)
+        parts = run.schema, layout, None if LOOKUP in run.files and vocabulary == VOCABULARY else run.read(vocabulary)
     return shards
 
 

@@ -27,16 +27,23 @@ ROLES = (
 )
 
 
-def earlier_run(path: Place, option: str, device: str) -> Run:
-    """The run that `option` names, for a job that trains or judges on its rows."""
+def opened_by_all(path: Place, option: str, device: str) -> Run:
+    """The run that `option` names, which must be the same for every rank."""
     run = opened(path, device=device)
     ranks.require_same({f"its copy of the {option} run": run.checksum})
+    return run
+
+
+def earlier_run(path: Place, option: str, device: str) -> Run:
+    """The run that `option` names, for a job that trains or judges on its rows."""
+    run = opened_by_all(path, option, device)
     reason = "Its codes were learned from its training labels, which would leak into a model that is trained on them"
     if option == "--base":
         reason = "Compressing it again would add a second loss to the first"
     require(
         run.typed_record.kind != "compress",
-        f"{option} {run.path} was written by compress. {reason}. Name a run of select, and compress last.",
+        f"{option} {run.path} was written by compress. {reason}. Name a run of select, and compress last."
+        + " To carry it forward, use compress --previous." * (option != "--vocabulary"),
     )
     return run
 

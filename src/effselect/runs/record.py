@@ -15,6 +15,8 @@ VOCABULARY = "vocabulary.parquet"
 SCORES = "scores.parquet"
 MODEL = "model.safetensors"
 LOOKUP = "lookup.safetensors"
+FULL_MODEL = "full_model.safetensors"
+FULL_VOCABULARY = "full_vocabulary.parquet"
 EVIDENCE = "evidence.parquet"
 LEARNED = "learned.parquet"
 INTERACTIONS = "interactions.parquet"
@@ -31,6 +33,8 @@ OWN_FILES = (
     SCORES,
     MODEL,
     LOOKUP,
+    FULL_MODEL,
+    FULL_VOCABULARY,
     EVIDENCE,
     LEARNED,
     INTERACTIONS,

@@ -92,25 +92,35 @@ class TableRecord(ModelRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectRecord(TableRecord):
+class RefreshableRecord(TableRecord):
+    history: list[JsonObject] | None = None
+    deliveries: list[JsonObject] | None = None
+    """These two are for the next refresh, which alone reads them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectRecord(RefreshableRecord):
     gate: GateFigures | None
     estimated_auc_drop: Estimate | None = None
     estimated_drops: dict[str, Estimate] | None = None
     """Without a gate: the first for one label, and otherwise the second, with each head's `quality_drop`."""
-    history: list[JsonObject] | None = None
-    deliveries: list[JsonObject] | None = None
-    """These two are for the next refresh, which alone reads them."""
 
     def estimates(self) -> dict[str, Estimate]:
         return figures.by_name(self.estimated_auc_drop, self.estimated_drops)
 
 
 @dataclass(frozen=True, kw_only=True)
-class RefreshRecord(SelectRecord):
-    gate: GateFigures
+class DailyFigures:
+    """Of a job with `--previous`."""
+
     changes: figures.TableChanges
     left_out_rows: dict[str, int] = field(default_factory=dict)
     accepted_shifts: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefreshRecord(DailyFigures, SelectRecord):
+    gate: GateFigures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,7 +168,15 @@ class CompressRecord(ModelRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompressRunRecord(TableRecord, CompressRecord):
+class UncompressedFigures:
+    """What `TableRecord` says otherwise of the model that was compressed."""
+
+    layout: Layout
+    days: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressRunRecord(RefreshableRecord, CompressRecord):
     """What `compress` gives. Its `layout` has the shared rows as its values, and in the form `codes` none."""
 
     form: str
@@ -167,6 +185,15 @@ class CompressRunRecord(TableRecord, CompressRecord):
     """The fields of the model's options."""
     split_seed: int
     may_overlap: bool = False
+    uncompressed: UncompressedFigures
+
+
+@dataclass(frozen=True, kw_only=True)
+class DailyCompressRecord(DailyFigures, CompressRunRecord):
+    """What `compress --previous` gives. Its `changes` are those of the full model's table."""
+
+    refresh_gate: GateFigures
+    """On the refreshed full model against the previous one, which stays unless this has `passed`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +236,8 @@ _TYPES: dict[str, type[RunRecord]] = {
 
 def typed(stored: JsonObject) -> RunRecord:
     """A refresh is written by `select --previous`, so its kind is `select` too. A user's own model has no layout."""
+    is_daily = "previous" in stored["settings"]
     if stored["kind"] == "compress":
-        return from_json(CompressRunRecord if "layout" in stored else CompressRecord, stored)
-    return from_json(RefreshRecord if "previous" in stored["settings"] else _TYPES[stored["kind"]], stored)
+        of_log = DailyCompressRecord if is_daily else CompressRunRecord
+        return from_json(of_log if "layout" in stored else CompressRecord, stored)
+    return from_json(RefreshRecord if is_daily else _TYPES[stored["kind"]], stored)

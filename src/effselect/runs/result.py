@@ -35,12 +35,12 @@ def snapshot_of(place: Place | Snapshot) -> Snapshot:
 class Result:
     """A folder that a job wrote, checked whole. Replacing or removing the folder later does not affect it."""
 
-    READ_AT_ONCE: ClassVar[tuple[str, ...]] = ()
-    """The files that a subclass checks by reading them as it is made."""
+    CHECKED_WHEN_READ: ClassVar[tuple[str, ...]] = ()
+    """The files that a subclass reads as it is made, or that predicting must not wait for."""
 
     def __init__(self, path: Place | Snapshot, *kinds: str) -> None:
         self.snapshot = snapshot_of(path)
-        self.snapshot.check(skipped=self.READ_AT_ONCE)
+        self.snapshot.check(skipped=self.CHECKED_WHEN_READ)
         self.path, self.record = self.snapshot.path, self.snapshot.record
         """The content of `run.json`."""
         found = self.record["kind"]

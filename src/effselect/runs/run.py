@@ -68,16 +68,17 @@ class Run(Result):
     """A kept vocabulary and, unless it was made with `--no-retrain`, the model that predicts with it."""
 
     KINDS: ClassVar[tuple[str, ...]] = ("select", "interactions")
-    READ_AT_ONCE = (VOCABULARY, MODEL)
+    CHECKED_WHEN_READ: ClassVar[tuple[str, ...]] = (VOCABULARY, MODEL)
+    VOCABULARY_FILE, MODEL_FILE = VOCABULARY, MODEL
     typed_record: TableRecord
 
     def __init__(self, path: Place | Snapshot, *, device: str = "auto", precision: str = "fp32") -> None:
         super().__init__(path, *self.KINDS)
         assert self.snapshot.schema is not None
         self.layout, self.schema = self.typed_record.layout, self.snapshot.schema
-        if VOCABULARY in self.READ_AT_ONCE:
+        if self.VOCABULARY_FILE in self.CHECKED_WHEN_READ:
             _ = self.vocabulary
-        self._weights = self.snapshot.read(MODEL) if self.has(MODEL) else None
+        self._weights = self.snapshot.read(self.MODEL_FILE) if self.has(MODEL) else None
         self._device, self._precision = device, precision
         _loaded.add(self)
 
@@ -96,7 +97,7 @@ class Run(Result):
     @cached_property
     def vocabulary(self) -> pl.DataFrame:
         """The kept values: `field`, `value`, `row`. After `compress`, those with a code, and also their `bits`."""
-        return read_table(self.file(VOCABULARY))
+        return read_table(self.file(self.VOCABULARY_FILE))
 
     @cached_property
     def scores(self) -> pl.DataFrame:
@@ -179,7 +180,7 @@ class Run(Result):
             self.has(MODEL),
             f"{self.path} was made with --no-retrain and has no model. Select again without it to predict.",
         )
-        weights = self._weights or self.snapshot.read(MODEL)  # another thread may just have let go of them
+        weights = self._weights or self.snapshot.read(self.MODEL_FILE)  # another thread may have let go of them
         predictor = Predictor(
             self.typed_record, self.schema.task, weights, self._table(), self._device, self._precision
         )
@@ -216,7 +217,7 @@ class Run(Result):
 
     def _shards(self, data: Data, options: FileOptions, advance: progress.Advance) -> Iterable[Shard]:
         if polars_hangs() and ("encoder" not in vars(self) or needs_polars(self.schema, data)):
-            return shards_from_subprocess(self.snapshot, self.layout, data, options)
+            return shards_from_subprocess(self.snapshot, self.layout, self.VOCABULARY_FILE, data, options)
         return encoded_shards(self.encoder, data, options, advance)
 
     def _batches(self, data: Data, options: FileOptions, description: str, size: int | None) -> Iterator[Batch]:

@@ -10,6 +10,7 @@ from effselect.runs.record_types import (
     CompareRecord,
     CompressRecord,
     CompressRunRecord,
+    DailyCompressRecord,
     ExportRecord,
     InteractionsRecord,
     RefreshRecord,
@@ -200,7 +201,7 @@ def caveats(record: TrainingRecord) -> list[str]:
     for name, rows in (record.target_rows or {}).get("test", {}).items():
         if not record.is_label(name) and rows < FEW_POSITIVES:
             notes.append(f"Only {rows} test rows have a number for {name}: too few to tell methods apart.")
-    if isinstance(record, RefreshRecord):
+    if isinstance(record, RefreshRecord | DailyCompressRecord):
         notes += _refresh_caveats(record)
     if isinstance(record, CompressRunRecord) and record.may_overlap:
         notes.append("The base was trained on other data. Any held-out rows that it shares with that flatter its AUC.")
@@ -213,9 +214,12 @@ def caveats(record: TrainingRecord) -> list[str]:
     return notes
 
 
-def _refresh_caveats(record: RefreshRecord) -> list[str]:
+def _refresh_caveats(record: RefreshRecord | DailyCompressRecord) -> list[str]:
     notes = [f"{left_out_text(record.left_out_rows)} They were left out."] if any(record.left_out_rows.values()) else []
     notes += [f"Published with --accept-shift: {shift}" for shift in record.accepted_shifts]
+    if isinstance(record, DailyCompressRecord):
+        fate = "refreshed" if record.refresh_gate.passed else "discarded"
+        return [*notes, f"For the {fate} full model against the previous one, {record.refresh_gate.reason}."]
     if returned := ", ".join(record.changes.returned_fields):
         notes.append(f"These fields had no kept value, and now have some, so serving needs them: {returned}.")
     if record.changes.free_rows > NOTED_FREE_SHARE * record.values.kept:
