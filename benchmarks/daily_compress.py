@@ -1,8 +1,9 @@
-"""Fourteen days of `compress --previous`: each day's loss against its own uncompressed model, on the next day's rows."""
+"""Fourteen days of `compress --previous`: each day's loss against its uncompressed model, on the next day's rows."""
 
 import argparse
 import os
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ def main() -> None:
         days, roles = kuairand_days() if is_kuairand else movielens_days(Path(arguments.data), arguments.history)
     print_machine()
     run, rows, losses = None, [], []
-    for number, (today, tomorrow) in enumerate(zip(days, days[1:], strict=False)):
+    for number, (today, tomorrow) in enumerate(pairwise(days)):
         started = time.perf_counter()
         try:
             run = effselect.compress(today, **({"previous": run} if run else {"hidden": arguments.hidden, **roles}))

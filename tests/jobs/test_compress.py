@@ -8,7 +8,7 @@ import effselect
 from effselect import GateError, InputError
 from effselect.compression import search
 from effselect.compression.plan import CodedVocabulary, Plan
-from effselect.jobs import compress as job
+from effselect.jobs import compress_job as job
 from effselect.lookup.codebooks import RowCodebook
 from effselect.lookup.keys import value_keys
 from effselect.models.backbones import BACKBONES

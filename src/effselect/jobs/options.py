@@ -128,7 +128,14 @@ class EncodeArguments(_OnRunAndData, _OutFileOptions, FileFormatOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictArguments(EncodeArguments, HardwareOptions):
+class _CarryOptions:
+    HEADING = "Output"
+
+    carry: Sequence[str] = option((), "COLUMN[=NAME]", "Columns of DATA to write as they are, such as a request's id.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictArguments(_CarryOptions, EncodeArguments, HardwareOptions):
     HEADING = "Hardware"
 
     precision: str = option("fp32", "NAME", "fp32, or bf16 for speed at about two correct digits.")

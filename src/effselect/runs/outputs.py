@@ -11,6 +11,7 @@ import polars as pl
 
 from effselect.errors import InputError, require
 from effselect.files import expanded, replacing
+from effselect.reading.formats.typed_cells import typed_columns
 from effselect.runs.overwriting import OverwriteRule
 
 logger = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 # Enough rows of an existing file to tell an earlier output from other data.
 COMPARED_ROWS = 100_000
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+SIGNED_NUMBER = r"^[+-](inf|([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)$"
 
 
 def write_rows(path: Path, frames: Iterator[pl.DataFrame], rule: OverwriteRule) -> int:
@@ -43,7 +45,7 @@ def write_rows(path: Path, frames: Iterator[pl.DataFrame], rule: OverwriteRule) 
         return (
             _write_parquet(partial, frames)
             if suffix == ".parquet"
-            else _write_text(partial, frames, SEPARATORS[suffix])
+            else _write_text(partial, frames, SEPARATORS[suffix], len(rule.carried))
         )
 
 
@@ -65,16 +67,50 @@ def _is_earlier_output(path: Path, suffix: str, columns: list[str], rule: Overwr
         return False
 
 
-def _write_text(path: Path, frames: Iterable[pl.DataFrame], separator: str) -> int:
-    rows = 0
+def as_text(cells: pl.Series) -> pl.Series:
+    """Lists become JSON, and bytes and durations are spelled as the reader spells them."""
+    if cells.dtype.is_nested():
+        encoded = cells.alias("a").to_frame().to_struct().struct.json_encode().str.slice(len('{"a":')).str.head(-1)
+        return encoded.set(cells.is_null(), None).alias(cells.name)
+    if cells.dtype in (pl.Binary, pl.Duration):
+        return typed_columns({cells.name: cells}, lambda _: "DATA")[cells.name].texts.to_series().alias(cells.name)
+    return cells.cast(pl.String)
+
+
+def _write_text(path: Path, frames: Iterable[pl.DataFrame], separator: str, carried: int) -> int:
+    rows, escaped = 0, dict[str, int]()
     with path.open("wb") as file:
         for frame in frames:
-            flat = frame.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(" "))
+            columns = frame.get_columns()
+            for number, cells in enumerate(columns):
+                if number < carried:
+                    columns[number], count = _inert_cells(as_text(cells))
+                    escaped[cells.name] = escaped.get(cells.name, 0) + count
+                elif cells.dtype == pl.List:
+                    columns[number] = cells.alias("rows").cast(pl.List(pl.String)).list.join(" ").alias(cells.name)
+            flat = pl.DataFrame(columns)
             if not rows:
                 flat.columns = [_inert(name) for name in flat.columns]
             file.write(flat.write_csv(separator=separator, include_header=not rows).encode())
             rows += len(frame)
+    for name in filter(escaped.get, escaped):
+        logger.warning(
+            "In %r, %d cells get a leading apostrophe, so that no spreadsheet runs them as formulas. "
+            "A .parquet file keeps them as they were.",
+            name,
+            escaped[name],
+        )
     return rows
+
+
+def _inert_cells(texts: pl.Series) -> tuple[pl.Series, int]:
+    """With how many had to change. A signed number is no formula."""
+    cell = pl.col("cell")
+    is_formula = cell.str.head(1).is_in(FORMULA_STARTS) & ~cell.str.contains(SIGNED_NUMBER)
+    found = texts.to_frame("cell").select(
+        pl.when(is_formula).then("'" + cell).otherwise(cell).alias("cell"), changed=is_formula
+    )
+    return found["cell"].alias(texts.name), int(found["changed"].sum())
 
 
 def _write_parquet(path: Path, frames: Iterable[pl.DataFrame]) -> int:

@@ -22,6 +22,8 @@ class OverwriteRule:
     overwrite: bool
     could_be_written: Callable[[pl.Series], bool]
     """Whether the command could have written the numbers in a column of that name."""
+    carried: Sequence[str] = ()
+    """The output's first columns, which come from the input."""
 
     def require_no_input(self, path: Path) -> None:
         """`path` has its links resolved."""
@@ -46,10 +48,12 @@ class OverwriteRule:
         )
 
     def is_own_kind(self, existing: pl.DataFrame, columns: Sequence[str]) -> bool:
-        """Raw rows can have an output's column names, so the cells must fit too."""
-        if len(existing.columns) != len(columns):
+        """Raw rows can have an output's column names, so the cells must fit too. Carried columns may be absent."""
+        columns = columns[len(self.carried) :]
+        made = [cells for cells in existing if not any(cells.name in (name, f"'{name}") for name in self.carried)]
+        if len(made) != len(columns):
             return False
-        for cells, name in zip(existing, columns, strict=True):
+        for cells, name in zip(made, columns, strict=True):
             if cells.name not in (name, f"'{name}"):
                 return False
             numbers = cells.alias("cells")

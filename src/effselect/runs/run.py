@@ -1,8 +1,10 @@
 """A finished run, and what can be done with it."""
 
 import os
+import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -19,6 +21,7 @@ from effselect.forks import call_with_polars, polars_hangs, require_polars
 from effselect.options import Place
 from effselect.reading.encoder import BaseEncoder, Encoder
 from effselect.reading.options import Data, as_sources
+from effselect.runs.carried_columns import CarriedColumns, repeatable
 from effselect.runs.coverage import Coverage
 from effselect.runs.encoding import (
     FileOptions,
@@ -137,21 +140,27 @@ class Run(Result):
         data: Data,
         out: Place,
         *,
+        carry: str | Sequence[str] = (),
         overwrite: bool = False,
         protect: Sequence[Place] = (),
         **options: Unpack[FileOptions],
     ) -> int:
         """Stream `predict` to a CSV, TSV or Parquet file, and return the number of rows.
 
+        `carry` names columns of `data` to write before the predictions, each as `COLUMN` or `COLUMN=NAME`.
         An existing file that holds no predictions needs `overwrite`. Inputs, and the files in `protect`,
         are never replaced.
         """
         rule = self._overwrite_rule(data, protect, overwrite, self._are_predictions)
-        parts = self._predictions(data, options)
         names = [PROBABILITY] if self.schema.task.is_one_label else self.targets
-        pieces = iter(lambda: list(islice(parts, BATCHES_PER_WRITE)), [])
-        frames = (pl.DataFrame(dict(zip(names, np.concatenate(piece).T, strict=True))) for piece in pieces)
-        return write_rows(Path(out), frames, rule)
+        if not carry:
+            return write_rows(Path(out), self._prediction_frames(data, options, names), rule)
+        with tempfile.TemporaryDirectory(prefix="effselect-") as folder:
+            data = repeatable(data, Path(folder))
+            carried = CarriedColumns([carry] if isinstance(carry, str) else carry, data, self.schema, options)
+            carried.require_other_names(names)
+            frames = carried.before(self._prediction_frames(data, options, names))
+            return write_rows(Path(out), frames, replace(rule, carried=carried.names))
 
     def write_encoded(
         self,
@@ -240,6 +249,11 @@ class Run(Result):
 
     def _predictions(self, data: Data, options: FileOptions) -> Iterator[np.ndarray]:
         return self.predictor.predictions(self._batches(data, options, "Predicting", BATCH_ROWS))
+
+    def _prediction_frames(self, data: Data, options: FileOptions, names: list[str]) -> Iterator[pl.DataFrame]:
+        parts = self._predictions(data, options)
+        pieces = iter(lambda: list(islice(parts, BATCHES_PER_WRITE)), [])
+        return (pl.DataFrame(dict(zip(names, np.concatenate(piece).T, strict=True))) for piece in pieces)
 
 
 def _build_encoders() -> None:
