@@ -193,6 +193,13 @@ def test_large_tables_take_what_small_ones_do_from_several_threads():
             for part, found in zip(parts, threads.map(table, parts), strict=True):
                 assert torch.equal(found, expected[part])
         torch.testing.assert_close(torch.vmap(table)(ids), table(ids))
+        table, reused = copy.deepcopy(table), ids[:10].clone()
+        for step in (0, 0, 0, 1, 0, 1, 1):  # the same ids again, and others in the same tensor
+            reused += step
+            for part in (reused, reused.flatten(), reused.flatten()):
+                found = table(part)
+                assert torch.equal(found, expected[part])
+                found.zero_()
     for wrong in (-1, 8000):
         with pytest.raises(IndexError):
             vectors(torch.tensor([3, wrong]))

@@ -158,6 +158,15 @@ def test_each_field_of_a_fused_table_has_its_offset_and_its_unknown_row(form, tm
     assert_agree(served(result, tmp_path / "b"), rows, result.model({"noise": noise, "item": noise % ITEMS}).sigmoid())
 
 
+def test_a_forward_that_only_the_newer_exporter_takes_is_served(tmp_path):
+    def by_length(model, batch):  # a trace would keep the number of rows
+        return model(batch).reshape(len(batch["item"]) if torch.jit.is_tracing() else -1), batch["label"]
+
+    result = small(trained(Fused), by_length, keys={"table": range(NOISE + ITEMS)}, train=BATCHES[:2])
+    batch, rows = {"noise": torch.tensor([5]), "item": torch.tensor([7])}, [{"noise": 5, "item": NOISE + 7}]
+    assert_agree(served(result, tmp_path / "bundle"), rows, result.model(batch).sigmoid())
+
+
 def hashing(model, batch):
     return model(batch | {"noise": batch["noise"] * 7919 % NOISE}), batch["label"]
 

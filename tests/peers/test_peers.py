@@ -19,6 +19,7 @@ from own_models import (
     NOISE,
     check_compressing,
     check_scoring_and_shrinking,
+    compress,
     fit,
     forward,
     predict,
@@ -27,6 +28,7 @@ from planted import QUICK, clicks, with_history
 from torch.utils._pytree import tree_leaves, tree_map
 
 import effselect
+import effselect.serving
 
 METHODS, FORMS = ["gain", "effselect"], ["codes", "rows"]
 each_method, each_form = pytest.mark.parametrize("method", METHODS), pytest.mark.parametrize("form", FORMS)
@@ -60,6 +62,18 @@ def check_exports(model, inputs, tmp_path):
         session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
         (found,) = session.run(None, {given.name: arrays[given.name].numpy() for given in session.get_inputs()})
         torch.testing.assert_close(torch.tensor(found), expected)
+
+
+def check_bundle(model, forward, form, tables, names, tmp_path):
+    """`tables` and `names` say what the model and its bundle call item and noise, and the bundle history."""
+    raw_ids = [None, *(f"id {n}" for n in range(1, NOISE))]
+    keys = dict(zip(tables, (raw_ids[:ITEMS], raw_ids), strict=True))
+    result = compress(model.eval(), forward, form=form, output="probability", keys=keys)
+    bundle = effselect.serving.load(effselect.export(result, to="bundle", out=tmp_path / "bundle"))
+    cells = zip(*(BATCHES[0][name].tolist() for name in ("item", "noise", "history")), strict=True)
+    rows = [(raw_ids[item], raw_ids[noise], [raw_ids[n] for n in history if n]) for item, noise, history in cells]
+    found = bundle.predict([dict(zip(names, row, strict=True)) for row in rows])
+    np.testing.assert_allclose(found, forward(result.model, BATCHES[0])[0].detach().flatten(), atol=1e-5)
 
 
 def rechub_model(backbone):
@@ -97,6 +111,12 @@ def test_torch_rechub_is_compressed_and_exported(backbone, form, tmp_path):
     )
 
 
+@each_form
+def test_torch_rechub_is_served_by_raw_ids(form, tmp_path):
+    model, tables = fit(rechub_model("DIN"), forward, "probability"), ("item", "noise")
+    check_bundle(model, forward, form, [f"embedding.embed_dict.{n}" for n in tables], [*tables, "history"], tmp_path)
+
+
 def deepctr_model(backbone):
     from deepctr_torch import models
     from deepctr_torch.inputs import SparseFeat, VarLenSparseFeat
@@ -125,6 +145,12 @@ def test_deepctr_torch(backbone, method, tmp_path):
     smaller.zero_grad()
     smaller.get_regularization_loss().backward()
     assert smaller.embedding_dict["item"].weight.grad.any()
+
+
+@each_form
+def test_deepctr_torch_is_served_by_raw_ids(form, tmp_path):
+    tables = ["embedding_dict.item", "embedding_dict.noise"]
+    check_bundle(deepctr_model("DeepFM"), deepctr_forward, form, tables, ["item", "noise", "history"], tmp_path)
 
 
 @each_form

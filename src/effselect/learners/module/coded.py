@@ -17,6 +17,12 @@ from effselect.learners.module.key_decoder import rows_of
 
 MOST_DECODED_BYTES = 32_768
 """A table or map that takes no more is also held decoded on a CPU, as starting a loop costs more than a look-up."""
+MOST_KEPT_BYTES = 262_144
+"""Of a result that is kept for the next call. In larger batches, decoding is a small share of a model's time."""
+_FEWEST_KEPT_IDS = 32
+"""Fewer are decoded as quickly as they are copied."""
+_MOST_MISSES = 8
+"""After so many copies in a row that no call took, a table keeps no more."""
 _ID_TYPES = (torch.int64, torch.int32)
 
 
@@ -32,6 +38,7 @@ class _Coded(nn.Module):
     def __init__(self, decoder: IdDecoder, holds_bytes: bool, first_column: int, bytes_per_id: int) -> None:
         super().__init__()
         self.first_column, self.is_small = first_column, decoder.num_embeddings * bytes_per_id <= MOST_DECODED_BYTES
+        self.most_kept_ids = MOST_KEPT_BYTES // bytes_per_id
         self.decoder, self.holds_bytes, self.num_embeddings = decoder, holds_bytes, decoder.num_embeddings
         if holds_bytes:
             self.register_buffer("stored", decoder.stored)
@@ -49,7 +56,7 @@ class _Coded(nn.Module):
         if decoder._buffers["stored"].is_cpu and ids.is_cpu and ids.dtype in _ID_TYPES:
             try:
                 if not self.is_small:
-                    found = self._in_a_loop(decoder, ids, ids.numpy().astype(np.int64, "C", copy=False).ravel())
+                    found = self._once_for_two_calls(decoder, ids)
                     return self._in_tensors(ids) if found is None else found
                 if (decoded := decoder.decoded.by_first_column.get(self.first_column)) is None:
                     keys = np.arange(self.num_embeddings)  # threads that meet here store equal tensors
@@ -60,6 +67,22 @@ class _Coded(nn.Module):
             except (RuntimeError, IndexError):  # inside a transform of torch.func, or at an id that the table lacks
                 pass
         return self._in_tensors(ids)
+
+    def _once_for_two_calls(self, decoder: Any, ids: Tensor) -> Tensor | None:
+        """Models such as DeepFM look up the same ids twice. The first call leaves a copy, which the second takes."""
+        keys = ids.numpy().astype(np.int64, "C", copy=False).ravel()
+        found: Tensor | None
+        if not _FEWEST_KEPT_IDS <= len(keys) <= self.most_kept_ids:
+            found = self._in_a_loop(decoder, ids, keys)
+            return found
+        held = decoder.decoded.by_first_column
+        misses, kept_mark, found = held.pop(self.first_column, (0, None, None))  # so no two threads get one copy
+        mark = (keys.tobytes(), ids.shape, ids.dtype, torch.is_inference_mode_enabled())
+        if mark != kept_mark:
+            found = self._in_a_loop(decoder, ids, keys)
+            kept = (None, None) if found is None or misses >= _MOST_MISSES else (mark, found.clone())
+            held[self.first_column] = (misses + 1, *kept)
+        return found
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.decoder.decoded.by_first_column.clear()

@@ -37,7 +37,7 @@ class IdDecoder(KeyDecoder):
         self.hold(stored, code_map, CodeArrays.of(content, code_map, ranges.field_starts, ranges.padding))
         self.loop_arguments = ((*self.arrays,), *self.meanings)
         self.decoded = SimpleNamespace(by_first_column={})
-        """The small tables that have been decoded whole. TorchScript would store a bare dict."""
+        """A small table decoded whole, or a large one's last result. TorchScript would store a bare dict."""
         self.num_embeddings, self.padding = ranges.num_embeddings, list(ranges.padding)
         self.columns = self.meanings.corners.shape[1] if isinstance(self.meanings, AxisArrays) else 0
         self.coded_rows = 0 if isinstance(self.meanings, AxisArrays) else int(self.meanings.counts.sum())
