@@ -23,7 +23,7 @@ from effselect.reading.limits import MAX_CELL_BYTES, MAX_LIST_LENGTH
 from effselect.reading.schema import CALENDAR, TRANSFORMS, FieldRule, Schema, TargetRule
 from effselect.serving.cells import Column
 from effselect.serving.fields import read_fields
-from effselect.serving.numbers import numbers_in
+from effselect.serving.numbers import numbers_in, plain_number
 from effselect.serving.times import times_in
 from effselect.serving.values import ValueReader
 
@@ -194,6 +194,9 @@ def test_numbers_are_the_same_to_the_last_bit(cells, decimal, thousands):
     rule = replace(FieldRule.of("x", "bins"), decimal=decimal, thousands=thousands)
     expected = outcome(lambda: Transform(rule).numbers(chunk_of([rule], [{"x": cell} for cell in cells])).tolist())
     assert repr(outcome(lambda: numbers_in(Column("x", cells), decimal, thousands))) == repr(expected)
+    for cell in cells:
+        if (number := plain_number(cell, decimal)) is not None:
+            np.testing.assert_array_equal([number], Transform(rule).numbers(chunk_of([rule], [{"x": cell}])))
 
 
 @EXAMPLES

@@ -11,12 +11,11 @@ from effselect.errors import look_up, require
 from effselect.reading.limits import MAX_CELL_BYTES
 from effselect.serving.cells import Column, value_of
 from effselect.serving.lists import elements_in
-from effselect.serving.numbers import numbers_in
+from effselect.serving.numbers import numbers_in, plain_number
 from effselect.serving.times import require_readable, times_in
 
 SCHEMA_FORMAT = 2
 _BOOLEANS = ("false", "true", "False", "True", "FALSE", "TRUE")
-_EXACT_INTEGERS = 2**53
 
 Values = tuple[Sequence[str], list[int] | None]
 """The values of some rows and, for a multi-valued field, how many each row has."""
@@ -76,11 +75,8 @@ class _LogSquareField(Field):
         return list(map(self._value, self._numbers(column))), None
 
     def plain_value(self, cell: Any) -> str | None:
-        if type(cell) is str and len(cell) < 16 and cell.isascii() and cell.isdigit():
-            cell = int(cell)
-        if type(cell) is int and abs(cell) < _EXACT_INTEGERS:
-            return self._value(cell)
-        return "" if cell is None else None
+        number = plain_number(cell, self.rule["decimal"])
+        return None if number is None else self._value(number)
 
     def _numbers(self, column: Column) -> list[float]:
         return numbers_in(column, self.rule["decimal"], self.rule.get("thousands", True))
@@ -119,7 +115,8 @@ class _CalendarField(_LogSquareField):
         return [parts[stamp] or "" for stamp in stamps], None
 
     def plain_value(self, cell: Any) -> str | None:
-        return self._part(cell) if type(cell) is int else None
+        stamp = plain_number(cell, self.rule["decimal"])
+        return None if stamp is None else self._part(stamp)
 
     def _part(self, stamp: float) -> str | None:
         """None unless it is a YYMMDDHH of this century."""

@@ -22,6 +22,7 @@ _UNDER_MARK = {
     )
     for mark, other in _OTHER_MARK.items()
 }
+_PLAIN_NUMBER = re.compile(r"(-?[0-9]{1,14})(?:\.([0-9]{1,22}))?")
 _POWERS_OF_TEN = [float(f"1e{power}") for power in range(310)]
 _KEPT_DIGITS = 18
 
@@ -49,6 +50,20 @@ def numbers_in(column: Column, decimal: str = ".", thousands: bool = True, fix: 
                 problem = f"though its decimal mark is taken to be {decimal!r}. Name the right one in --decimal."
                 raise column.refusal(column.texts.index(text), problem)
     return [readings[text].number for text in column.texts]
+
+
+def plain_number(cell: object, decimal: str) -> float | None:
+    """A short cut for one cell such as `12`, `-0.5` or a blank. None for any other."""
+    if type(cell) is int or type(cell) is float:
+        cell, decimal = repr(cell), "."
+    if type(cell) is not str or not cell:
+        return math.nan if cell is None or type(cell) is str else None
+    if not (match := _PLAIN_NUMBER.fullmatch(cell)):
+        return None
+    whole, fraction = match.groups("")
+    if abs(mantissa := int(whole + fraction)) >= 10**_KEPT_DIGITS or (fraction and decimal != "."):
+        return None
+    return mantissa / _POWERS_OF_TEN[len(fraction)]
 
 
 def _reading(text: str, decimal: str, from_floats: bool) -> _Reading | None:
