@@ -163,7 +163,7 @@ def test_lists_hashed_rows_required_values_and_dates_carry_on():
     test = dated(2, 1)
     refreshed = effselect.select(dated(1, 1), test=test, previous=run.path, max_auc_drop=0.02)
     assert refreshed.layout.hashed == run.layout.hashed
-    assert refreshed.record["bytes"]["selected"]["table"] <= 4000
+    assert refreshed.record["bytes"]["selected"]["lookup"] <= 4000
     kept = dict(refreshed.vocabulary["field"].value_counts().rows())
     assert kept["site"] == 10
     assert min(kept.values()) >= 3

@@ -128,7 +128,7 @@ def test_the_estimate_sees_interactions_and_forgives_dropped_copies():
 
 
 def test_a_budget_in_bytes():
-    assert select(keep="2kB", retrain=False).record["bytes"]["selected"]["table"] == 2000 // 32 * 32
+    assert 1900 < select(keep="2kB", retrain=False).record["bytes"]["selected"]["lookup"] <= 2000
 
 
 def test_values_that_are_always_kept_and_a_floor_per_field():

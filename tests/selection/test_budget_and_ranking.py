@@ -30,9 +30,9 @@ DATASET, _ = main_effects(400, (12, 5, 2), (0, 0, 0))
         ("1", 1),
         (5000, 5000),
         ("999999", 100_000),
-        ("1MB", 31_248),
-        ("1 mib", 32_766),
-        ("64B", 0),
+        ("1MB", 26_255),
+        ("1 mib", 27_531),
+        ("160B", 0),
         ("20GB", 100_000),
     ],
 )
@@ -40,7 +40,7 @@ def test_budgets(keep, rows):
     assert Budget.parse(keep).rows(LAYOUT, columns=8) == rows
 
 
-@pytest.mark.parametrize("keep", ["", "0", "0%", "-1", "101%", "1.5", "5,000", "ten", "10k", "nan", "63B"])
+@pytest.mark.parametrize("keep", ["", "0", "0%", "-1", "101%", "1.5", "5,000", "ten", "10k", "nan", "159B"])
 def test_impossible_budgets_are_refused(keep):
     with pytest.raises(InputError, match="--keep"):
         Budget.parse(keep).rows(LAYOUT, columns=8)

@@ -17,6 +17,7 @@ from effselect.runs.record_types import (
     SelectRecord,
 )
 from effselect.runs.savings import headline
+from effselect.runs.serving_figures import serving_sentences
 from effselect.runs.summary import STAGES, caveats
 from effselect.runs.wording import for_head, measure_name, measure_text, size_text
 
@@ -98,7 +99,7 @@ def print_run(run: "Run", heading: str = "") -> None:
         if before is not None:
             title = "Table, or lookup" if name == "table" and is_compressed else name.capitalize()
             table.add_row(title, size_text(before), size_text(after or 0))
-    table.add_row("Total", *(size_text(record.bytes[model].total) for model in ("full", "selected")))
+    table.add_row("Total to serve", *(size_text(record.bytes[model].total) for model in ("full", "selected")))
     for head in record.head_names:
         for name, title in SHOWN_MEASURES.items():
             figures = {model: getattr(each.test.heads[head], name, None) for model, each in record.metrics.items()}
@@ -169,7 +170,7 @@ def _table(first: str, *others: str) -> Table:
 def _print_result(result: "Run | Comparison", *tables: Table) -> None:
     outcome.add(outcome.of_result(result))
     record, console = result.typed_record, _console()
-    stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record.seconds.items())
+    stages = ", ".join(f"{STAGES[name].lower()} {seconds:.1f}" for name, seconds in record.stage_seconds.items())
     console.print()
     if isinstance(record, SelectRecord):
         console.print(printable(headline(record)), style="bold")
@@ -177,8 +178,9 @@ def _print_result(result: "Run | Comparison", *tables: Table) -> None:
     for table in tables:
         console.print(table)
     for line in (
+        *filter(None, [serving_sentences(record)]),
         *caveats(record),
-        f"Took {sum(record.seconds.values()):.1f} s: {stages}.",
+        f"Took {sum(record.stage_seconds.values()):.1f} s: {stages}.",
         f"Report: {result.report}",
     ):
         console.print(printable(line))

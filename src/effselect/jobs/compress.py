@@ -104,7 +104,9 @@ class _BaseJob(CompressJob):
         full = FullModel(base.predictor.model, base.vocabulary, earlier.days, state)
         contents = self.compressed_run(full, *self.in_own_ids(full, self.times), self.times, None)
         assert isinstance(contents.record, CompressRunRecord)
-        sizes = contents.record.bytes | {"full": earlier.bytes["selected"]}
+        sizes = contents.record.bytes | {
+            "full": replace(earlier.bytes["selected"], lookup=contents.record.bytes["full"].lookup)
+        }
         if earlier.bytes["full"].table > sizes["full"].table:
             sizes[BASE_FULL] = earlier.bytes["full"]
         return replace(contents, record=replace(contents.record, bytes=sizes, may_overlap=self.may_overlap))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import torch
 
 from effselect.dataset import Dataset, Layout, RowMap
 from effselect.dataset.metrics import Estimate, Predictions, quality_drop
@@ -14,6 +15,7 @@ from effselect.jobs.head_metrics import by_head, of_lone_label, quality
 from effselect.learners.built_in import BuiltInLearner
 from effselect.models.click_model import ClickModel
 from effselect.runs.coverage import Coverage
+from effselect.runs.exports.lookup_bytes import exact_lookup_bytes
 from effselect.runs.figures import (
     Bytes,
     FieldUsage,
@@ -22,6 +24,9 @@ from effselect.runs.figures import (
     TrainingFigures,
 )
 from effselect.selection.gate import Predictor
+
+# Enough timings for a median that ignores the warm-up, in too little time to slow a job.
+LEAST_TIMINGS, MOST_TIMINGS, TIMING_SECONDS = 5, 31, 0.02
 
 
 class HeldOut(NamedTuple):
@@ -89,7 +94,19 @@ def serving_figures(name: str, trained: BuiltInLearner) -> ServingFigures:
 
 
 def model_bytes(model: ClickModel) -> Bytes:
-    return Bytes(table=model.table.nbytes, weights=model.parameter_count * BYTES_PER_WEIGHT)
+    lookup = exact_lookup_bytes(model.layout.values, model.options.columns, model.layout.hashed)
+    return Bytes(table=model.table.nbytes, weights=model.parameter_count * BYTES_PER_WEIGHT, lookup=lookup)
+
+
+def row_seconds(model: ClickModel) -> float:
+    """The median time from one row's vectors to its outputs."""
+    vectors, seconds = model.table[:1].repeat(len(model.layout.fields), 1)[None], list[float]()
+    with torch.no_grad():
+        while len(seconds) < LEAST_TIMINGS or (len(seconds) < MOST_TIMINGS and sum(seconds) < TIMING_SECONDS):
+            started = time.perf_counter()
+            model.calibrated(model.backbone(vectors)).cpu()
+            seconds.append(time.perf_counter() - started)
+    return float(np.median(seconds))
 
 
 def table_bytes(
@@ -97,16 +114,18 @@ def table_bytes(
 ) -> dict[str, Bytes]:
     """Before and after. A vocabulary is its values' text and a row number for each."""
 
-    def sized(table_rows: int, value_bytes: pl.Series) -> Bytes:
-        table = table_rows * columns * BYTES_PER_WEIGHT
+    def sized(rows: Layout, value_bytes: pl.Series) -> Bytes:
+        table = rows.table_rows * columns * BYTES_PER_WEIGHT
         weights = table + (model.parameter_count - model.table.numel()) * BYTES_PER_WEIGHT if model else None
-        return Bytes(table, int(value_bytes.sum()), weights)
+        return Bytes(table, int(value_bytes.sum()), weights, exact_lookup_bytes(rows.values, columns, rows.hashed))
 
     value_bytes = scores["value"].str.len_bytes().fill_null(0).cast(pl.Int64) + BYTES_PER_ROW_NUMBER
-    before = sized(len(scores) + len(layout.vocabularies), value_bytes)
+    counts = dict(scores["field"].value_counts().rows())
+    candidates = tuple(counts.get(name, 0) for name in layout.vocabularies)
+    before = sized(replace(layout, values=candidates, hashed=(0,) * len(candidates)), value_bytes)
     return {
         "full": replace(model_bytes(full), vocabulary=before.vocabulary) if full else before,
-        "selected": sized(layout.table_rows, value_bytes.filter(scores["kept"])),
+        "selected": sized(layout, value_bytes.filter(scores["kept"])),
     }
 
 

@@ -18,7 +18,7 @@ from effselect.reading.read import rows_digest
 from effselect.runs.figures import ValueCounts
 from effselect.runs.outputs import write_parquet
 from effselect.runs.record import FULL_MODEL, INTERACTIONS, LOOKUP, MODEL, REPORT, SCHEMA, SCORES
-from effselect.runs.record_types import CompressRecord, InteractionsRecord, SelectRecord, TableRecord
+from effselect.runs.record_types import ONE_ROW, CompressRecord, InteractionsRecord, SelectRecord, TableRecord
 from effselect.runs.report.compression import write_compression_report
 from effselect.runs.report.interactions import write_interactions_report
 from effselect.runs.report.selection import write_selection_report
@@ -83,6 +83,7 @@ class TableJob(TrainingJob[RunContents]):
                 write_parquet(folder / name, table)
             shutil.copyfile(self.dataset.folder / SCHEMA, folder / SCHEMA)
             if outcome.model:
+                record.seconds[ONE_ROW] = run_metrics.row_seconds(outcome.model)
                 weights = outcome.model.state_dict()
                 if outcome.lookup:
                     (folder / LOOKUP).write_bytes(outcome.lookup.to_bytes())

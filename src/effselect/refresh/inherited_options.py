@@ -79,8 +79,13 @@ def _inherited(previous: Run) -> dict[str, Any]:
     earlier, values = previous.typed_record.settings, previous.typed_record.values
     options = {name: value for name, value in earlier.items() if name not in NOT_INHERITED and value is not None}
     budget = Budget.parse(options["keep"]) if "keep" in options else None
-    if budget is None or (budget.unit == "share" and budget.amount < 1):
-        # A share would grow with the candidates, which pile up from day to day.
+    # A share would grow with the candidates, which pile up from day to day.
+    is_share = budget is not None and budget.unit == "share" and budget.amount < 1
+    # In a run that records no lookup, bytes were the table's alone, and its rows would not fit them now.
+    is_of_table = (
+        budget is not None and budget.unit == "bytes" and previous.typed_record.bytes["selected"].lookup is None
+    )
+    if budget is None or is_share or is_of_table:
         options["keep"] = str(max(values.kept + values.hashed, 1))
     return options
 

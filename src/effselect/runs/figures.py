@@ -115,12 +115,16 @@ class Bytes:
     weights: int | None = None
     """All of them, the table's included. None where no model was trained."""
     lookup: int | None = None
-    """Of a compressed model: all that turns a value into its vector. It takes the place of `table`, which equals it."""
+    """All that turns a raw value into its vector, as a bundle stores it.
+
+    Of a compressed model it is exact, and `table` equals it. Of any other it is reckoned from the numbers of rows.
+    """
 
     @property
     def total(self) -> int:
-        """All that serving needs: the weights, or the table where there is no model, and the vocabulary."""
-        return (self.weights or self.table) + (self.vocabulary or 0)
+        """All that serving needs: the lookup and any dense weights. Older runs have a vocabulary in its place."""
+        weights = self.weights or self.table
+        return weights + (self.vocabulary or 0) if self.lookup is None else weights - self.table + self.lookup
 
 
 @dataclass(frozen=True)

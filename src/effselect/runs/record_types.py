@@ -15,6 +15,9 @@ from effselect.runs.gate_figures import BytesGate, GateFigures
 from effselect.runs.json_form import Absent, from_json
 from effselect.runs.record import JsonObject
 
+ONE_ROW = "one_row"
+"""The latency lies among the `seconds`, as it differs between two runs that are otherwise the same."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
@@ -38,7 +41,15 @@ class TrainingRecord(RunRecord):
     target_rows: dict[str, dict[str, int]] | None = None
     """Unless the task is one label: by split and head, the rows whose target is not missing."""
     seconds: dict[str, float]
-    """By stage."""
+    """By stage, and for a run with a model also `ONE_ROW`."""
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        return {name: seconds for name, seconds in self.seconds.items() if name != ONE_ROW}
+
+    @property
+    def row_seconds(self) -> float | None:
+        return self.seconds.get(ONE_ROW)
 
     def class_sizes(self, split: str) -> dict[str, tuple[int, int]]:
         """Each label's positives and negatives. Nothing for a split that is absent, or has no labels."""

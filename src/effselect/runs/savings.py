@@ -48,7 +48,7 @@ def judged_gate(record: SelectRecord) -> GateFigures | None:
 def headline(record: SelectRecord) -> str:
     """The total saving and its cost."""
     full, selected = (size_text(record.bytes[name].total) for name in ("full", "selected"))
-    subject = "The model and its vocabulary" if record.metrics else "The table and its vocabulary"
+    subject = "The model and its map of values" if record.metrics else "The table and its map of values"
     if saved_share(record) <= 0:
         saving = f"Nothing is saved: {subject.lower()} take {selected}."
     else:

@@ -1,17 +1,22 @@
 """How large a table may be."""
 
+import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Literal, Self
 
 from effselect.dataset import Layout
 from effselect.dataset.row_map import BYTES_PER_WEIGHT
 from effselect.errors import InputError, require
+from effselect.lookup.codebooks import MAX_PREFIX_BITS
 
 BYTE_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+# Above what any built lookup was measured to take: a solved map's size against its codes, and the file's fixed parts.
+MAP_OVERHEAD, FILE_BYTES, VOCABULARY_BYTES = 1.035, 80, 8
 _PATTERN = re.compile(r"(\d{1,18}\.?\d{0,24}|\.\d{1,24})(e-\d{1,2})?\s*(%|[a-z]*)")
 
 
@@ -44,10 +49,8 @@ class Budget:
         return cls(text, share, "share")
 
     def rows(self, layout: Layout, columns: int) -> int:
-        """How many rows of one fp32 table it pays for, besides each vocabulary's OOV row."""
-        return self.values_among(
-            sum(layout.values), lambda rows: (rows + len(layout.values)) * columns * BYTES_PER_WEIGHT
-        )
+        """How many rows it pays for, besides each vocabulary's OOV row. Bytes are those of a bundle's lookup."""
+        return self.values_among(sum(layout.values), partial(_most_lookup_bytes, len(layout.values), columns))
 
     def values_among(self, candidates: int, bytes_for: Callable[[int], int]) -> int:
         """How many of the candidates it pays for, where keeping n of them takes `bytes_for(n)`."""
@@ -61,3 +64,10 @@ class Budget:
             f"--keep {self.text} does not hold the rows that always stay, such as OOV. Give at least {least}B.",
         )
         return bisect_right(range(candidates), int(self.amount), key=bytes_for) - 1
+
+
+def _most_lookup_bytes(vocabularies: int, columns: int, rows: int) -> int:
+    """However the rows fall to the vocabularies, so that a budget pays for as many rows on every day."""
+    code_bits = rows * (MAX_PREFIX_BITS + max(rows - 1, 0).bit_length())
+    table = (rows + vocabularies) * columns * BYTES_PER_WEIGHT
+    return table + math.ceil(MAP_OVERHEAD * code_bits / 8) + FILE_BYTES + VOCABULARY_BYTES * vocabularies

@@ -12,6 +12,7 @@ from plotly.offline import get_plotlyjs
 
 from effselect.runs.record import JsonObject
 from effselect.runs.record_types import ModelRecord, TrainingRecord
+from effselect.runs.serving_figures import serving_sentences
 from effselect.runs.summary import STAGES, caveats
 from effselect.runs.wording import (
     change_text,
@@ -62,9 +63,14 @@ def render(path: Path, template: str, record: TrainingRecord, context: JsonObjec
         "cutoff": FREQUENCY_CUTOFF,
         "missed": MISSED,
     }
-    stages = [(STAGES[name], seconds) for name, seconds in record.seconds.items()]
+    stages = [(STAGES[name], seconds) for name, seconds in record.stage_seconds.items()]
     page = environment.get_template(template).render(
-        context, record=record, caveats=caveats(record), stages=stages, plotly=get_plotlyjs()
+        context,
+        record=record,
+        caveats=caveats(record),
+        serving=serving_sentences(record),
+        stages=stages,
+        plotly=get_plotlyjs(),
     )
     path.write_text(page, encoding="utf-8", errors="backslashreplace")  # a file's name may be no UTF-8
 
