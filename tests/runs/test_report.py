@@ -54,7 +54,7 @@ def test_the_selection_report_draws_its_charts_and_keeps_text_as_text(visit):
 def test_the_report_opens_with_the_saving_and_shows_a_cut_off_in_its_own_colour(visit):
     run = effselect.select(ROWS, max_auc_drop=0.02, **QUICK)
     page, gate = visit(run), run.record["gate"]
-    full, selected = (sizes["weights"] + sizes["vocabulary"] for sizes in run.record["bytes"].values())
+    full, selected = (sizes["weights"] - sizes["table"] + sizes["lookup"] for sizes in run.record["bytes"].values())
     assert f"a saving of {1 - selected / full:.1%}" in page.inner_text("h1")
     assert f"AUC changes by {-gate['auc_drop']['value']:+.4f}" in page.inner_text("h1")
     assert f"{-gate['frequency_cutoff']['auc_drop']['value']:+.4f}" in page.inner_text("#cutoff")
