@@ -12,7 +12,7 @@ from effselect.compression.compensation import Compensator
 from effselect.compression.planner import Planner
 from effselect.compression.sensitivity import Sensitivities, sensitivities
 from effselect.compression.survey import Survey
-from effselect.compression.traffic import future_traffic
+from effselect.compression.traffic import future_traffic, unknown_ids
 from effselect.compression.vocabularies import JoinedTables
 from effselect.learners.module.embedding_hooks import HookedModel
 from effselect.learners.module.learner import ModuleLearner
@@ -56,12 +56,12 @@ def test_a_bounded_sample_is_spread_over_the_batches_and_all_are_counted():
 
 
 def counted(ids, size):
-    seen, shares = np.zeros((2, size)), np.arange(len(ids)) / len(ids)
-    seen[0, ids[::-1]], seen[1, ids] = shares[::-1], shares
-    return Sensitivities(len(ids), np.bincount(ids, minlength=size).astype(float), np.zeros(size), *seen, None, [])
+    last_seen = np.zeros(size)
+    last_seen[ids] = np.arange(len(ids)) / len(ids)
+    return Sensitivities(len(ids), np.bincount(ids, minlength=size).astype(float), np.zeros(size), last_seen, None, [])
 
 
-def test_traffic_follows_held_out_rows_by_class_and_by_id_only_where_one_stands_out():
+def test_traffic_follows_held_out_rows_by_class_and_by_id_only_for_unknown_values():
     random, size = np.random.default_rng(0), 30_000
     unknown, gone, lasting, once, lacking = (
         0,
@@ -74,7 +74,8 @@ def test_traffic_follows_held_out_rows_by_class_and_by_id_only_where_one_stands_
     held_out = np.concatenate([np.full(2000, unknown), random.choice(lasting, 2000), random.choice(lacking[1:], 1000)])
     random.shuffle(held_out)
     held_out[:30] = lacking[0]  # a burst
-    traffic = future_traffic(counted(train, size), counted(held_out, size), slice(None), np.ones(size))
+    passes = counted(train, size), counted(held_out, size), slice(None)
+    traffic = future_traffic(*passes, unknown_ids(*passes, np.ones(size, bool)), np.ones(size))
     assert traffic[unknown] == pytest.approx(0.4, abs=0.01)
     assert traffic[lasting].sum() == pytest.approx(0.4, abs=0.03)
     assert traffic[gone].sum() + traffic[once].sum() < 0.03
@@ -173,3 +174,14 @@ def test_a_model_that_is_right_but_for_its_calibration_is_not_rescaled():
     learner = learner_of(model, batches, lambda model, batch: (0.8 * model(batch[0]) + 0.3, batch[1]))
     survey = Survey.of(learner, batches[:10], batches[10:], learner.ids.is_padding, np.ones(1))
     assert survey.rescaled(learner, batches[10:]).improved is None
+
+
+@pytest.mark.parametrize("batch_rows", [2000, 40_000])
+def test_held_out_rows_of_a_few_users_do_not_starve_the_others(batch_rows):
+    torch.manual_seed(0)
+    model = Sum(5000, 30)
+    users = torch.cat([torch.randint(5000, (120_000,)), torch.randint(250, (40_000,))])
+    batches = labelled(model, torch.stack([users, torch.randint(30, users.shape)], 1))
+    valid = list(zip(*(torch.cat(parts).split(batch_rows) for parts in zip(*batches[60:], strict=True)), strict=True))
+    record = effselect.compress_model(model, by_ids, train=batches[:10], valid=valid, test=batches[10:60]).record
+    assert record["test_auc_drop"]["value"] < 0.001 + record["test_auc_drop"]["error"]

@@ -90,8 +90,11 @@ def _room(verdict: Verdict, gains: list[float]) -> float:
     return next((factor for factor in factors if confidence_at(factor) >= AIMED_CONFIDENCE), factors[-1])
 
 
-def most_bytes_within(most_bytes: int, attempt: Callable[[float], Attempt[P]], price: float) -> Attempt[P]:
+def most_bytes_within(
+    allowed: int, full_bytes: int, attempt: Callable[[float], Attempt[P]], price: float
+) -> Attempt[P]:
     """By the secant method on logarithms, between the nearest prices on either side once there are such."""
+    most_bytes = min(allowed, full_bytes)
     fitting: Attempt[P] | None = None
     too_large: Attempt[P] | None = None
     aim = max(most_bytes, 1) * (1 - CLOSE_ENOUGH / 2)
@@ -112,8 +115,8 @@ def most_bytes_within(most_bytes: int, attempt: Callable[[float], Attempt[P]], p
     if not fitting:
         fitting = attempt(math.inf)
         require(
-            fitting.packed.nbytes <= most_bytes,
-            f"The size allows {most_bytes:,} bytes, which do not hold even one vector for each field. "
+            fitting.packed.nbytes <= allowed,
+            f"The size is {allowed:,}B, which does not hold even one vector for each field. "
             f"Give at least {fitting.packed.nbytes}B.",
         )
     return fitting

@@ -94,7 +94,7 @@ def compressed(problem: Problem, options: CompressionOptions, pack: Callable[[Pl
         if (most_bytes := options.most_bytes(problem.full_bytes)) is None:
             chosen = fewest_passing_bytes(gate, attempt, price)
         else:
-            chosen = most_bytes_within(most_bytes, attempt, price)
+            chosen = most_bytes_within(most_bytes, problem.full_bytes, attempt, price)
             gate.judge(chosen.packed.nbytes, lambda _: chosen.packed)
     trials = [trial.verdict for trial in gate.best_by_size()]
     for verdict in trials:
@@ -128,5 +128,6 @@ def _prepared(problem: Problem, tolerance: float) -> tuple[Survey, Gate[Any]]:
         if rescaled.improved:
             gate = gate_with(improved=rescaled.improved)
             if all(cost.value + cost.error < RESCALING_SHARE * cost.limit for cost in gate.verdict_on_a_copy().costs):
+                logger.info("Held-out labels have shown how to rescale the vectors, and the gain is spent on bytes.")
                 return rescaled, gate
     return survey, gate_with()

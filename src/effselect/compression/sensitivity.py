@@ -46,9 +46,8 @@ class Sensitivities:
     """Per id, its look-ups that bore on the loss."""
     squares: np.ndarray
     """Per id, the sum of its gradients' squared lengths."""
-    first_seen: np.ndarray
     last_seen: np.ndarray
-    """Per id, the share of the batches that came before its first look-up, and that had passed after its last."""
+    """Per id, the share of the batches that had passed at its last look-up."""
     outputs: np.ndarray
     """`[heads, 3, rows]`: 1, the output, and Newton's step from it to the label, each scaled as the gradients are."""
     occurrences: Sequence[Occurrences]
@@ -63,7 +62,8 @@ def sensitivities(
     learner: Learner[Any], examples: Any, joined: JoinedTables, head_weights: np.ndarray, sample_numbers: int
 ) -> Sensitivities:
     """The sample holds at most `sample_numbers` of gradients, or one batch. All ranks get the same."""
-    totals, sample, rows = np.zeros((4, learner.layout.table_rows)), _Sample(sample_numbers / ranks.count()), 0
+    counts, squares, last_batches = np.zeros((3, learner.layout.table_rows))
+    sample, rows = _Sample(sample_numbers / ranks.count()), 0
 
     def work(trace_at: Tracer) -> _Batch:
         return _batch(trace_at(None, 1), joined, head_weights)
@@ -71,18 +71,17 @@ def sensitivities(
     for batch in learner.map_batches(work, examples, "Measuring sensitivities"):
         rows += batch.outputs.shape[2]
         sample.add(batch)
-        for _, part, squares in batch.look_ups:
-            _tally(totals, part.ids, squares, sample.offered)
-    counts, squares = ranks.summed(totals[:2])
+        for _, part, lengths in batch.look_ups:
+            _tally(part.ids, lengths, sample.offered, counts, squares, last_batches)
+    counts, squares = ranks.summed(counts), ranks.summed(squares)
     if not np.isfinite(squares).all():
         raise DivergedError("The model's gradients are not finite. Check its weights and predictions.")
-    places = np.stack(ranks.gathered(totals[2:] / max(sample.offered, 1)))
-    first_seen, last_seen = np.where(places[:, 1] > 0, places[:, 0], 1).min(0), places[:, 1].max(0)
+    last_seen = np.max(ranks.gathered(last_batches / max(sample.offered, 1)), axis=0)
     batches = [batch for of_rank in ranks.gathered(sample.batches) for batch in of_rank]
     sample.batches.clear()
     outputs = np.concatenate([batch.outputs for batch in reversed(batches)], axis=2)
     by_vocabulary = _by_vocabulary(batches, joined)
-    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, first_seen, last_seen, outputs, by_vocabulary)
+    return Sensitivities(sum(ranks.gathered(rows)), counts, squares, last_seen, outputs, by_vocabulary)
 
 
 @dataclass
@@ -167,14 +166,15 @@ def _by_vocabulary(batches: list[_Batch], joined: JoinedTables) -> list[Occurren
 
 
 @kernel()
-def _tally(totals: np.ndarray, ids: np.ndarray, squares: np.ndarray, batch: int) -> None:
+def _tally(
+    ids: np.ndarray, lengths: np.ndarray, batch: int, counts: np.ndarray, squares: np.ndarray, last_batches: np.ndarray
+) -> None:
+    """`lengths` are the gradients' squared ones. A look-up without any, as of masked padding, does not count."""
     for i in range(len(ids)):
-        if squares[i] != 0:
-            if totals[0, ids[i]] == 0:
-                totals[2, ids[i]] = batch - 1
-            totals[0, ids[i]] += 1
-            totals[1, ids[i]] += squares[i]
-            totals[3, ids[i]] = batch
+        if lengths[i] != 0:
+            counts[ids[i]] += 1
+            squares[ids[i]] += lengths[i]
+            last_batches[ids[i]] = batch
 
 
 @kernel()

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from effselect.compression.sensitivity import Occurrences, Sensitivities
-from effselect.compression.traffic import OUTLIER_COUNT, future_traffic
+from effselect.compression.traffic import future_traffic, unknown_ids
 
 # Gradients tell only of small moves, and a long one in a direction that they ignore still changes a network's output.
 # So every direction costs at least this share of the mean one.
@@ -47,19 +47,16 @@ class Space:
         points = vectors @ whitening.astype(np.float32)
 
         train, held_out = passes
-        look_ups = train.counts[ids] + held_out.counts[ids]
-        # Held-out rows may also judge, so they say nothing of an id that they hold only a few times.
-        is_frequent = held_out.counts[ids] >= OUTLIER_COUNT
-        counts = (train.counts[ids] + held_out.counts[ids] * is_frequent) * ~is_padding
-        squares = (train.squares[ids] + held_out.squares[ids] * is_frequent) * ~is_padding
+        is_unknown, look_ups = unknown_ids(*passes, ids, is_value), train.counts[ids] + held_out.counts[ids]
+        # Held-out rows may also judge, so they say nothing of any other single id.
+        counts = train.counts[ids] + held_out.counts[ids] * is_unknown
+        squares = train.squares[ids] + held_out.squares[ids] * is_unknown
         usual = sum(each.squares[ids] @ ~is_padding for each in passes) / max(look_ups @ ~is_padding, 1)
         per_look_up = (squares + PRIOR_LOOK_UPS * usual) / (counts + PRIOR_LOOK_UPS)
         # A chance hit takes an unknown value far away, to where the model is as sensitive as for any other.
         per_look_up[~is_value] = np.maximum(per_look_up[~is_value], usual)
         distances = np.square(points - points.mean(0)).sum(1)
-        # A user's table has no OOV row, and so that id has no traffic.
-        has_row = is_value | (look_ups > 0)
-        weights = future_traffic(*passes, ids, distances) * per_look_up * has_row * ~is_padding
+        weights = future_traffic(*passes, ids, is_unknown, distances) * per_look_up * ~is_padding
         return cls(whitening, points, weights + 1e-30 * is_value, is_value & ~is_padding)
 
     @cached_property

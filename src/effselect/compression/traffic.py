@@ -1,8 +1,8 @@
 """How often each value will be looked up by examples that the model has not seen.
 
 Training counts mislead: most values that were seen once never come back, ids go out of use, and a sample of the
-training rows lacks ids that the model knows. Held-out rows show by how much, for whole classes of ids. They say
-nothing of a single id unless it stands out, as that of unknown values does, so they can still judge the result.
+training rows lacks ids that the model knows. Held-out rows show by how much, but only for whole classes of ids:
+they may come from a few users, and favouring those would pass a model that fails all others.
 """
 
 import numpy as np
@@ -16,13 +16,24 @@ RECENCY_CLASSES = np.array([0.5, 0.8, 0.95])
 UNSEEN_COUNT = 0.3
 # A class is taken to be like the wider one that it lies in, as surely as this many look-ups would show.
 PRIOR_LOOK_UPS = 20
-# An id stands out where held-out rows hold it this often, and this many times as often as its class would.
-OUTLIER_COUNT, OUTLIER_MULTIPLE = 10, 4
-# It must also recur over this share of the held-out batches. A burst, as of one user, says nothing of later rows.
-OUTLIER_SPAN = 0.75
+# The commonest id of the held-out rows stands for unknown values if they hold it this often, and this many times as
+# often as the training rows suggest.
+LEAST_UNKNOWN_COUNT, UNKNOWN_MULTIPLE = 10, 4
 
 
-def future_traffic(train: Sensitivities, held_out: Sensitivities, ids: slice, distances: np.ndarray) -> np.ndarray:
+def unknown_ids(train: Sensitivities, held_out: Sensitivities, ids: slice, is_value: np.ndarray) -> np.ndarray:
+    """Whether each id gets unknown values. In a user's table, which has no OOV row, at most one does."""
+    found, is_unknown = held_out.counts[ids], ~is_value
+    if not found[is_unknown].any():
+        top = found.argmax()
+        foreseen = train.counts[ids][top] * held_out.rows / train.rows
+        is_unknown[top] |= found[top] >= max(LEAST_UNKNOWN_COUNT, UNKNOWN_MULTIPLE * foreseen)
+    return is_unknown
+
+
+def future_traffic(
+    train: Sensitivities, held_out: Sensitivities, ids: slice, is_unknown: np.ndarray, distances: np.ndarray
+) -> np.ndarray:
     """Look-ups per example for one vocabulary's ids. `distances` are those of their vectors from a usual one."""
     counts, found = train.counts[ids], held_out.counts[ids]
     expected = np.maximum(counts, UNSEEN_COUNT) * held_out.rows / train.rows
@@ -30,10 +41,9 @@ def future_traffic(train: Sensitivities, held_out: Sensitivities, ids: slice, di
     if (unseen := counts == 0).any():
         # Of those, the ones that training has moved furthest are likely the most frequent.
         within[unseen] = np.quantile(distances[unseen], RECENCY_CLASSES).searchsorted(distances[unseen])
-    is_lasting = (found >= OUTLIER_COUNT) & (held_out.last_seen[ids] - held_out.first_seen[ids] >= OUTLIER_SPAN)
     for classes in (by_count, by_count * (len(RECENCY_CLASSES) + 1) + within):
-        is_usual = ~is_lasting | (found < OUTLIER_MULTIPLE * expected)
-        seen, foreseen = (np.bincount(classes, each * is_usual) + PRIOR_LOOK_UPS for each in (found, expected))
+        seen, foreseen = (np.bincount(classes, each * ~is_unknown) + PRIOR_LOOK_UPS for each in (found, expected))
         expected = expected * (seen / foreseen)[classes]
-    is_usual = ~is_lasting | (found < OUTLIER_MULTIPLE * expected)
-    return np.where(is_usual, expected, found) / held_out.rows
+    # Where few held-out rows hold no unknown value, the training rows still show that there are some.
+    unknown = np.maximum(found / held_out.rows, counts / train.rows)
+    return np.where(is_unknown, unknown, expected / held_out.rows)

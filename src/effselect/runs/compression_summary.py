@@ -76,8 +76,12 @@ def caveats(record: CompressRecord) -> list[str]:
     gate, clauses = record.gate, []
     whole = [f"The table {name!r} was left whole: {reason}." for name, reason in (record.left_whole or {}).items()]
     if not record.is_compressed:
+        # The last trial is the full model itself.
         largest = [
-            f"At {size_text(trial.bytes)}, the largest size tried, {trial.reason}." for trial in gate.trials[-1:]
+            f"At {size_text(trial.bytes)}, the largest size tried, {trial.reason}. "
+            "Give more validation rows, or allow a larger drop in AUC."
+            for trial in gate.trials[-2:-1]
+            if not trial.passed
         ]
         return largest + whole
     for head, (change, _) in changes(gate).items():
