@@ -1,7 +1,7 @@
 """How long a compressed ordinary model takes to predict, as a multiple of the original's time.
 
 It needs benchmarks/requirements.txt. The compressed models are kept in --work. Both models take turns on the same
-held-out batches, and each figure is the median ratio of such a pair of turns.
+held-out batches. Each cell has the median ratio of such a pair of turns, and the original's time for a batch.
 """
 
 import argparse

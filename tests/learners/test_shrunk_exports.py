@@ -1,5 +1,6 @@
 """What the original model passes, the shrunk or compressed one passes."""
 
+import copy
 import io
 import json
 from pathlib import Path
@@ -110,6 +111,16 @@ def test_quantize_dynamic_quantises_the_tables(smaller):
         step = np.ptp(before.weight.detach().numpy(), axis=1).max() / 255
         torch.testing.assert_close(table(ids), before(ids), atol=0.51 * step * ids[0].numel(), rtol=0)
     assert torch.equal(torch.jit.script(quantised.item)(torch.arange(ITEMS)), quantised.item(torch.arange(ITEMS)))
+
+
+@pytest.mark.parametrize("form", ["shrink", "rows"], indirect=True)
+def test_plain_rows_give_the_same_without_gradients_and_keep_their_hooks(smaller):
+    table, ids = copy.deepcopy(smaller.item), torch.arange(ITEMS)
+    expected = table(ids)
+    with torch.no_grad():
+        assert torch.equal(table(ids), expected)
+        table.rows.register_forward_hook(lambda _, __, vectors: 2 * vectors)
+        assert torch.equal(table(ids), 2 * expected)
 
 
 @pytest.mark.parametrize("wrong", [-5, -1, ITEMS, 2**31, 2**32 + 7, 7 - 2**32, 7.0])

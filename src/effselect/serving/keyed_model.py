@@ -31,7 +31,7 @@ def raw_keys(texts: Iterable[str]) -> np.ndarray:
 
 
 class KeyedModel:
-    """It never changes. docs/own-models.md specifies `described`."""
+    """It never changes. `described` is what `run.json` has under `bundle`."""
 
     def __init__(self, described: Described, lookup: Lookup, graph: bytes) -> None:
         self._inputs, self._columns, self._first_id = described["inputs"], described["columns"], described["first_id"]

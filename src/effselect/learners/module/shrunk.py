@@ -61,8 +61,12 @@ class ShrunkEmbedding(ShrunkTable, nn.Embedding):  # type: ignore[override]
     def _eagerly(self, ids: Tensor) -> Tensor:
         """Finding and calling each module on the way would take longer than mapping a few ids."""
         parts: Any = self._modules
-        coded = parts["id_map"]._modules.get("coded")
-        return parts["rows"](parts["id_map"](ids) if coded is None else coded.eagerly(ids))
+        coded, rows = parts["id_map"]._modules.get("coded"), parts["rows"]
+        numbers = parts["id_map"](ids) if coded is None else coded.eagerly(ids)
+        is_plain = type(rows) is nn.Embedding and not (rows._forward_hooks or rows._forward_pre_hooks or rows.max_norm)
+        if is_plain and not torch.is_grad_enabled() and (weight := rows._parameters.get("weight")) is not None:
+            return torch.embedding(weight, numbers)
+        return rows(numbers)
 
 
 class ShrunkEmbeddingBag(ShrunkTable, nn.EmbeddingBag):  # type: ignore[override]
