@@ -46,7 +46,7 @@ def generated_days(rows: int) -> tuple[list[pl.DataFrame], dict]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="generated, kuairand, or MovieLens latest's ratings as Parquet, in order of time")
-    parser.add_argument("--rows", type=int, default=50_000, help="per generated day")
+    parser.add_argument("--rows", type=int, default=30_000, help="per generated day")
     parser.add_argument("--history", type=int, default=1_000_000, help="the rows of MovieLens's first run")
     parser.add_argument("--hidden", default="64,64")
     arguments = parser.parse_args()
