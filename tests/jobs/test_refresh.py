@@ -183,7 +183,7 @@ def test_lists_hashed_rows_required_values_and_dates_carry_on():
         ({"points": 3}, "--points"),
         ({"split": "time"}, "not split by time"),
         ({"decimal": ","}, "--decimal"),
-        ({"keep": "200B"}, "do not fit"),
+        ({"keep": "400B"}, "do not fit"),
     ],
 )
 def test_what_a_refresh_cannot_change_is_refused(first, options, message):

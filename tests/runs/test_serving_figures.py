@@ -22,7 +22,7 @@ def test_a_budget_in_bytes_and_the_stated_bytes_are_those_of_the_lookup(run):
         built, sizes = lookup_of(each).nbytes, each.record["bytes"]["selected"]
         assert 9500 < built <= 10_000
         assert sizes["lookup"] == pytest.approx(built, rel=0.01)
-        assert 0 < each.record["seconds"]["one_row"]
+        assert each.record["seconds"]["one_row"] > 0
         total = size_text(sizes["weights"] - sizes["table"] + sizes["lookup"])
         assert f"Serving takes about {total}" in each.report.read_text()
 
