@@ -34,6 +34,7 @@ def main() -> None:
             options = ("--label", "click", "--keep", "2%", "--epochs", 1, "--out", out := Path(folder, "run"))
             seconds = measure(*launcher, "-m", "effselect", "select", data, *options).seconds
             record = json.loads((out / "run.json").read_text())
+            del record["seconds"]["one_row"]
             figures.append(record["seconds"] | {"start to finish": seconds})
             print(record["summary"])
     one, two = figures

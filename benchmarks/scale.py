@@ -22,7 +22,11 @@ def main() -> None:
             column = {
                 "": f"{millions} million",
                 "Candidates": f"{record['values']['candidates']:,}",
-                **{stage.capitalize(): f"{seconds:.1f} s" for stage, seconds in record["seconds"].items()},
+                **{
+                    stage.capitalize(): f"{seconds:.1f} s"
+                    for stage, seconds in record["seconds"].items()
+                    if stage != "one_row"
+                },
                 "Epochs": f"{record['training']['curve'][-1]['epoch']:.1f}",
                 "Test AUC": f"{record['metrics']['selected']['test']['auc']:.4f}",
                 "Memory of `select`": f"{process.peak_anonymous_bytes / 1e9:.2f} GB",

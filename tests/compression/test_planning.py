@@ -185,3 +185,17 @@ def test_held_out_rows_of_a_few_users_do_not_starve_the_others(batch_rows):
     valid = list(zip(*(torch.cat(parts).split(batch_rows) for parts in zip(*batches[60:], strict=True)), strict=True))
     record = effselect.compress_model(model, by_ids, train=batches[:10], valid=valid, test=batches[10:60]).record
     assert record["test_auc_drop"]["value"] < 0.001 + record["test_auc_drop"]["error"]
+
+
+def test_unknown_values_of_earlier_days_earn_check_bits_where_held_out_rows_hold_none():
+    torch.manual_seed(0)
+    model = Sum(500, 30)
+    batches = labelled(model, torch.stack([torch.randint(size, (20_000,)) for size in (500, 30)], 1))
+    learner, chances = learner_of(model, batches, by_ids), []
+    for shares in (None, np.array([0.3, 0])):
+        survey = Survey.of(learner, batches[:-1], batches[-1:], learner.ids.is_padding, np.ones(1), shares)
+        planner = Planner.of(survey, axis_codes)
+        chances.append(
+            np.exp2(-1.0 * planner.plan(planner.price_for(1e-3)).vocabularies[0].codebook.prefix_bits[1:]).sum()
+        )
+    assert chances[1] < 0.05 < 0.5 < chances[0]

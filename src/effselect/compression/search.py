@@ -49,6 +49,8 @@ class Problem:
     prior: Prior = ANY_MODEL
     padding: np.ndarray | None = None
     """Per id, whether it keeps its exact vector. Plans leave those ids out."""
+    unknown_shares: np.ndarray | None = None
+    """Per vocabulary, the look-ups of unknown values per example on earlier days. A few held-out rows can lack them."""
     needs_exact_rows: bool = False
     """For the form `rows`: whether the map must agree with a plain vocabulary on unknown values too."""
 
@@ -111,7 +113,7 @@ def _prepared(problem: Problem, tolerance: float) -> tuple[Survey, Gate[Any]]:
         lambda: tolerated_losses(predictions, tolerance or DEFAULT_MAX_AUC_DROP, problem.is_labelled)
     )
     padding = np.zeros(problem.full.layout.table_rows, bool) if problem.padding is None else problem.padding
-    survey = Survey.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated)
+    survey = Survey.of(problem.full, problem.train, problem.held_out, padding, 1 / tolerated, problem.unknown_shares)
     gate_with = partial(
         Gate[Any],
         _Known(predictions),

@@ -6,7 +6,7 @@ from effselect.compression.plan import CodedVocabulary
 from effselect.compression.prefixes import whole_prefix_lengths
 from effselect.compression.space import Space, importance_sample, principal_axes, weighted_mean
 from effselect.kernels import kernel
-from effselect.lookup.codebooks import RowCodebook
+from effselect.lookup.codebooks import RowCodebook, row_number_bits
 
 # Rows are what this form leaves in the model, while the map can move into the feature pipeline. So a bit of the map
 # counts for this share of a bit of a row.
@@ -37,7 +37,7 @@ def shared_rows(
     centres = _means(targets, weights, rows, rows.max() + 1)
     centres[0] = weighted_mean(targets, weights * ((rows == 0) + 1e-6))
 
-    has_row, width = rows > 0, max(len(centres) - 2, 0).bit_length()
+    has_row, width = rows > 0, row_number_bits(len(centres) - 1)
     damage = np.square(centres[1:] - centres[0]).sum() / 2**width / MAP_SHARE
     counts, is_listed = np.array([0, has_row.sum()]), np.zeros(len(rows), bool)
     prefixes = np.array([0, EXACT_CHECK_BITS])

@@ -34,13 +34,23 @@ class Survey:
 
     @classmethod
     def of(
-        cls, learner: Learner[Any], train: Any, held_out: Any, padding: np.ndarray, head_weights: np.ndarray
+        cls,
+        learner: Learner[Any],
+        train: Any,
+        held_out: Any,
+        padding: np.ndarray,
+        head_weights: np.ndarray,
+        unknown_shares: np.ndarray | None = None,
     ) -> Self:
+        """`unknown_shares` are the least look-ups of OOV per example to reckon with, by vocabulary."""
         layout, joined = learner.layout, JoinedTables(learner.layout, learner.tables())
         passes = (
             sensitivities(learner, train, joined, head_weights, SAMPLE_NUMBERS),
             sensitivities(learner, held_out, joined, head_weights, SAMPLE_NUMBERS // 2),
         )
+        if unknown_shares is not None:
+            counts = passes[1].counts
+            counts[layout.starts] = np.maximum(counts[layout.starts], unknown_shares * passes[1].rows)
         is_value, spaces = layout.value_mask(), []
         for number in range(len(layout.sizes)):
             ids = joined.ids_of(number)

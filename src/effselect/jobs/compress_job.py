@@ -65,6 +65,7 @@ class CompressJob(TableJob):
                 judging=judging.rows,
                 is_timed=judging.is_timed,
                 prior=SHORT_CODES,
+                unknown_shares=full.unknown_shares,
                 needs_exact_rows=True,
             )
             packer = Packer(learner, candidates, self.dataset)

@@ -28,6 +28,16 @@ class FullModel(NamedTuple):
     state: RefreshState | None
     """None for a model of interactions, which cannot be refreshed."""
 
+    @property
+    def unknown_shares(self) -> np.ndarray | None:
+        """Per vocabulary, the mean look-ups of new values per row over its history. A first run's are too rough."""
+        days = [day["fields"] for day in (self.state.history if self.state else ()) if not day["is_first"]]
+        if not days:
+            return None
+        layout = self.model.layout
+        shares = [np.mean([day[field.name]["unknown"] for day in days]) for field in layout.fields]
+        return np.bincount(layout.field_vocabularies, shares)
+
 
 def candidates_of(dataset: Dataset, full: FullModel, min_count: int) -> tuple[Candidates, np.ndarray]:
     """The values that the model tells apart, and the row in its table of each id that they give.

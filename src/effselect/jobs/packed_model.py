@@ -15,7 +15,7 @@ from effselect.dataset.metrics import Predictions
 from effselect.dataset.row_map import BYTES_PER_WEIGHT
 from effselect.jobs.compression_figures import table_codes
 from effselect.learners.built_in import BuiltInLearner
-from effselect.lookup.codebooks import MAX_PREFIX_BITS, Codebook, RowCodebook
+from effselect.lookup.codebooks import Codebook, RowCodebook
 from effselect.lookup.keys import value_keys
 from effselect.lookup.table import Lookup
 from effselect.models.click_model import ClickModel
@@ -58,12 +58,11 @@ class Packer:
         return PackedModel(self, plan, packed_lookup(plan, self.keys))
 
     def exact(self) -> "PackedModel":
-        """The full model, with a row for each value. An unknown value gets one by chance once in four billion times."""
+        """The full model, with a row for each value."""
         layout, table, vocabularies = self.full.layout, self.full.model.table.cpu().numpy(), []
         for start, count in zip(layout.starts, layout.values, strict=True):
-            widths, numbers = np.array([[0], [max(count - 1, 0).bit_length()]], np.uint8), np.arange(count, dtype="i4")
-            book = RowCodebook(np.array([0, MAX_PREFIX_BITS], np.uint8), widths, table[start : start + 1 + count])
-            vocabularies.append(CodedVocabulary(book, start + 1 + numbers, np.ones(count, np.uint8), numbers[:, None]))
+            rows = np.arange(1, count + 1, dtype=np.int32)
+            vocabularies.append(CodedVocabulary.exact(table[start : start + 1 + count], start, rows, count))
         return self(Plan(vocabularies))
 
     def distinct_values(self, examples: Split) -> _DistinctValues:

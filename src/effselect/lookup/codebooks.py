@@ -40,6 +40,10 @@ class Tiers:
         return self.prefix_bits + self.widths.sum(1, dtype=np.int64)
 
 
+def row_number_bits(rows: int) -> int:
+    return max(rows - 1, 0).bit_length()
+
+
 def from_exponents(exponents: np.ndarray) -> np.ndarray:
     return np.exp2(exponents / EXPONENT_STEPS)
 

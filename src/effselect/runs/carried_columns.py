@@ -14,7 +14,7 @@ from effselect.errors import InputError, require
 from effselect.reading.cells.chunks import Header, Source, chunk_rows, folded
 from effselect.reading.formats.data_files import DataFile
 from effselect.reading.formats.delimited import TextFormat
-from effselect.reading.formats.suffixes import _scan, format_of
+from effselect.reading.formats.suffixes import format_of, lazy_table
 from effselect.reading.formats.tables import reading_errors
 from effselect.reading.formats.typed_cells import cell_text, pandas_cells
 from effselect.reading.options import Data, as_sources
@@ -101,7 +101,7 @@ class CarriedColumns:
         if isinstance(item, tuple) or hasattr(item, "iloc"):
             return _numbered(self._python_cells(item, column) for column in columns).lazy()
         if isinstance(item, DataFile):
-            table, partition = _scan(item.path, item.table.schema if item.table else None), item.partition
+            table, partition = lazy_table(item.path, item.table.schema if item.table else None), item.partition
         else:
             table, partition = (item if isinstance(item, pl.LazyFrame) else pl.DataFrame(item).lazy()), {}
         leaves = nesting.typed_columns(table.collect_schema())

@@ -42,7 +42,10 @@ class Cost:
         return room / self.error if self.error else math.copysign(math.inf, room)
 
     def __str__(self) -> str:
-        sign, digits = -1 if self.metric == "auc" else 1, ".3g" if self.metric == "mse" or 0 < self.limit < 2e-4 else ".4f"
+        sign, digits = (
+            -1 if self.metric == "auc" else 1,
+            ".3g" if self.metric == "mse" or 0 < self.limit < 2e-4 else ".4f",
+        )
         change = f"{sign * self.value:+{digits}} +/- {self.error:{digits}}"
         return f"{_WORDS[self.metric]} changed by {change} (limit {sign * self.limit:+.2g})"
 

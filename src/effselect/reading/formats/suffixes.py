@@ -69,7 +69,7 @@ def file_source(file: DataFile, form: TextFormat) -> Source:
             raise InputError(f"{error} Its suffix names no format, so it was taken for text. {FORMATS}") from None
     schema = file.table.schema if file.table else None
     with reading_errors(str(path), kind):
-        frame = _scan(path, schema)
+        frame = lazy_table(path, schema)
         # A column that a table gained later is missing in its older files.
         present = {*frame.collect_schema(), *file.partition}
         absent = {name: pl.lit(None, dtype) for name, dtype in (schema or {}).items() if name not in present}
@@ -87,7 +87,7 @@ class JsonLinesTable:
         merged = pl.LazyFrame()
         for path in self._paths:
             with reading_errors(str(path), "JSON Lines"):
-                frames = [merged, pl.LazyFrame(schema=_scan(path).collect_schema())]
+                frames = [merged, pl.LazyFrame(schema=lazy_table(path).collect_schema())]
                 merged = pl.LazyFrame(schema=pl.concat(frames, how="diagonal_relaxed").collect_schema())
         return merged.collect_schema()
 
@@ -99,7 +99,7 @@ def has_rows(path: Path) -> bool:
     if (kind := format_of(path)) is None:
         return True
     with reading_errors(str(path), kind):
-        return _scan(path).select(pl.len()).collect().item() > 0
+        return lazy_table(path).select(pl.len()).collect().item() > 0
 
 
 def first_lines(path: Path) -> list[str]:
@@ -116,7 +116,7 @@ def first_lines(path: Path) -> list[str]:
     return lines[:2]
 
 
-def _scan(path: Path, json_schema: pl.Schema | None = None) -> pl.LazyFrame:
+def lazy_table(path: Path, json_schema: pl.Schema | None = None) -> pl.LazyFrame:
     kind = format_of(path)
     if kind == "Parquet":
         return pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)

@@ -5,12 +5,10 @@ import polars as pl
 
 from effselect.compression.packing import packed_lookup
 from effselect.compression.plan import CodedVocabulary, Plan
-from effselect.lookup.codebooks import MAX_PREFIX_BITS, RowCodebook
 from effselect.lookup.keys import value_keys
 from effselect.lookup.table import Lookup
 from effselect.runs.compressed_run import CompressedRun
 from effselect.runs.exports.int8 import Int8Table
-from effselect.runs.exports.lookup_bytes import row_number_bits
 from effselect.runs.run import Run
 
 # Python's strings take ten times the bytes of Polars', so only so many exist at once.
@@ -34,7 +32,5 @@ def _exact_lookup(run: Run) -> Lookup:
         for first in range(0, len(kept), HASHED_VALUES):
             values = kept["value"].slice(first, HASHED_VALUES).fill_null("")
             keys[start + rows[first : first + HASHED_VALUES]] = value_keys(values.to_list())
-        widths = np.array([[0], [row_number_bits(count)]], np.uint8)
-        book = RowCodebook(np.array([0, MAX_PREFIX_BITS], np.uint8), widths, table[start : start + size])
-        vocabularies.append(CodedVocabulary(book, start + rows, np.ones(len(rows), np.uint8), rows[:, None] - 1))
+        vocabularies.append(CodedVocabulary.exact(table[start : start + size], start, rows, count))
     return packed_lookup(Plan(vocabularies), keys)

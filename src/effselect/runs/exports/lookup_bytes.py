@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-from effselect.lookup.codebooks import MAX_PREFIX_BITS
+from effselect.lookup.codebooks import MAX_PREFIX_BITS, row_number_bits
 
 # Both were measured on built lookups: what the solved map takes beyond its codes, and the file's fixed parts.
 _MAP_OVERHEAD = 1.023
 _FIXED_BYTES = 75
 _CODEBOOK_BYTES = 7
-
-
-def row_number_bits(values: int) -> int:
-    return max(values - 1, 0).bit_length()
 
 
 def exact_lookup_bytes(values: Sequence[int], columns: int, hashed: Sequence[int] = ()) -> int:
