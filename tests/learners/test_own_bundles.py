@@ -72,6 +72,7 @@ def test_unknown_raw_ids_get_the_row_without_a_key(result, bundle):
     ("row", "message"),
     [
         ({"item": "7", "history": ["7"]}, "no column 'noise'"),
+        ({"item": "7", "noise": 1, "history": "7|007"}, "a text, where a list belongs"),
         ({"item": ["7", "007"], "noise": 1, "history": ["7"]}, "'item' holds a list"),
         ({"item": "7", "noise": 2.0**63, "history": ["7"]}, "too large to be an exact id"),
         ({"item": "7", "noise": 1, "history": ["7"] * 5}, "row 1: column 'history' holds 5 values.*at most 4"),
@@ -188,3 +189,25 @@ def test_what_cannot_be_served_is_saved_and_then_refused(forward, keys, message,
     with pytest.raises(InputError, match=message):
         effselect.export(tmp_path / "small", to="bundle", out=tmp_path / "bundle")
     assert not (tmp_path / "bundle").exists()
+
+
+def test_an_unknown_raw_id_of_a_fused_table_never_takes_another_fields_vector(tmp_path):
+    keys = [None, *(f"noise {n}" for n in range(1, NOISE)), None, *(f"item {n}" for n in range(1, ITEMS))]
+    bundle = served(small(trained(Fused), keys={"table": keys}), tmp_path / "bundle")
+    for column, other, foreign in (("item", {"noise": "noise 5"}, "noise"), ("noise", {"item": "item 5"}, "item")):
+        rows = [other | {column: raw} for raw in (None, *(f"{foreign} {n}" for n in range(1, 20)))]
+        assert np.ptp(bundle.predict(rows)) < 1e-6
+
+
+class WithSpecialId(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.noise = nn.Embedding(NOISE + 100, 4)
+
+    def forward(self, batch):
+        return self.noise(batch["noise"]).sum(1) + 3 * (batch["noise"] == NOISE + 50)
+
+
+def test_a_model_that_treats_an_unseen_id_apart_is_refused(tmp_path):
+    with pytest.raises(InputError, match="differs from the model"):
+        served(small(WithSpecialId(), keys={"noise": range(NOISE + 100)}), tmp_path / "bundle")

@@ -104,3 +104,21 @@ def test_the_bytes_of_a_lookup_are_known_without_building_it(selected):
     for run in (selected[0], effselect.load(FORMATS / "1/refresh")):
         estimate = exact_lookup_bytes(run.layout.values, run.predictor.model.table.shape[1], run.layout.hashed)
         assert estimate == pytest.approx(lookup_of(run).nbytes, rel=0.03)
+
+
+def test_a_damaged_bundle_is_exported_again(tmp_path):
+    run, out = effselect.load(FORMATS / "2/rows"), tmp_path / "bundle"
+    effselect.export(run, to="bundle", out=out)
+    (out / "model.onnx").write_bytes(b"cut")
+    assert_serves(effselect.export(run, to="bundle", out=out, overwrite=True).path, run, STORED_ROWS)
+
+
+def test_a_decimal_comma_is_read_alike_beside_a_float(selected, tmp_path):
+    run, rows = selected
+    row, bundle = (
+        rows.row(5, named=True),
+        effselect.serving.load(effselect.export(run, to="bundle", out=tmp_path / "b")),
+    )
+    for predict in (run.predict, bundle.predict):
+        beside = predict([row | {"price": "1,234"}, row | {"price": 2.5}])[0]
+        assert beside == pytest.approx(predict(row | {"price": 1.234})[0], abs=1e-6)

@@ -86,7 +86,8 @@ class CompressJob(TableJob):
         if self.options.tolerance is not None and not outcome.verdict.passed:
             raise GateError(
                 f"--size {self.options.size} misses the gate, and nothing was written: {outcome.verdict}. "
-                "Allow more bytes, raise --max-auc-drop, or leave --size out to search for a size.",
+                "Allow more bytes, raise --max-auc-drop, or "
+                f"{'give --size none' if self.recorded.get('previous') else 'leave --size out'} to search for a size.",
                 details,
             )
         if outcome.plan is None and any(layout.hashed):

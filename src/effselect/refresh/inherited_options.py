@@ -58,6 +58,8 @@ def with_inherited(given: Given, previous: Run) -> Given:
         f"--split is time, but {previous.path} was not split by time. Leave it out, or start afresh with --time.",
     )
     options = _inherited(previous) | given | {"valid": _trusted_rows(given, previous), "weight_decay": None}
+    if options.get("size") == "none":
+        del options["size"]
     if "valid" not in given and options["valid"] and "data" in given and _valid_is_in_data(options):
         options["valid"] = None
     return options

@@ -148,7 +148,9 @@ def _common_type(types: Sequence[Any]) -> Any:
 
 def _series(cells: list[Any]) -> pl.Series:
     cells = [None if type(cell) is not str and cell_text(cell) == "" else cell for cell in cells]
-    if len(set(map(type, cells)) - {type(None)}) <= 1:
+    elements = [element for cell in cells if isinstance(cell, list | tuple) for element in cell]
+    # Polars would cast mixed types to the first one's.
+    if all(len(set(map(type, each)) - {type(None)}) <= 1 for each in (cells, elements)):
         with suppress(TypeError, OverflowError, pl.exceptions.PolarsError):
             if (series := pl.Series(cells)).dtype != pl.Object:
                 return series

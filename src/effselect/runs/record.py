@@ -96,6 +96,14 @@ def kind_of(folder: Path) -> str | None:
         return None
 
 
+def listed_files(folder: Path) -> set[str]:
+    """Those that a damaged run says are its own, unless its record is past reading."""
+    try:
+        return set(json.loads((folder / RECORD).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -25,6 +25,7 @@ from effselect.runs.record import (
     JsonObject,
     NewerFormatError,
     kind_of,
+    listed_files,
     resembles_a_run,
 )
 from effselect.runs.snapshot import PREVIOUS, checked_snapshot, workspace_of
@@ -85,6 +86,7 @@ class Workspace:
         except InputError as error:
             if isinstance(error, NewerFormatError) or not self._overwrite:
                 raise
+            own_files = listed_files(out)
         require(
             self._overwrite,
             f"--out {out} holds a run of other data or settings. Add --overwrite to replace it.",

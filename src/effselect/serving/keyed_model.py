@@ -21,6 +21,8 @@ VECTORS = "vectors"
 BLOCK_ROWS = 512
 """Rows that the graph gets at once."""
 NO_OLD_ID = -1
+EDGE_SALT = np.uint64(0x9E3779B97F4A7C15)
+"""An id between two fields of a fused table may be of either. It is also stored under its key XOR this."""
 Described = Mapping[str, Any]
 _PADDING = object()
 
@@ -83,7 +85,8 @@ class KeyedModel:
         for place in np.flatnonzero(is_text & (tiers == 0)).tolist() if any(self._neighbours) else ():
             # Where the fields of a fused table begin is known only from the ids that were seen.
             others = np.array(self._neighbours[vocabularies[place]], np.int64)
-            if len(others) and (found := self._lookup.tiers(others, keys[place])).any():
+            if len(others) and (found := self._lookup.tiers(others, keys[place] ^ EDGE_SALT)).any():
+                keys[place] ^= EDGE_SALT
                 vocabularies[place], tiers[place] = others[found.argmax()], found.max()
         old_ids = self._old_ids[vocabularies, np.minimum(tiers, self._old_ids.shape[1] - 1)]
         ids = np.where(old_ids == NO_OLD_ID, self._first_id + np.arange(len(keys)), old_ids)
@@ -98,7 +101,11 @@ def _by_part(column: Described, cells: Sequence[Any], first_row: int) -> Iterabl
     length, may_be_shorter, lists = len(column["parts"]), column["padding"] is not None, []
     for row, cell in enumerate(cells, first_row):
         values = np.ravel(cell).tolist() if isinstance(cell, np.ndarray) else cell
-        values = [] if values is None else list(values) if isinstance(values, list | tuple) else [values]
+        if isinstance(values, str) and values and length > 1:
+            raise _refusal(column["name"], row, "a text, where a list belongs. Give a list, even of one value.")
+        if not isinstance(values, list | tuple):
+            values = [] if cell_text(values) == "" else [values]
+        values = list(values)
         if len(values) > length or (len(values) < length and not may_be_shorter):
             wanted = f"at most {length}" if may_be_shorter else str(length)
             raise _refusal(column["name"], row, f"{len(values)} values. Give a list of {wanted}.")

@@ -77,7 +77,9 @@ def _reading(text: str, decimal: str, from_floats: bool) -> _Reading | None:
         return _Reading(math.nan) if not text else None if word is None else _Reading(sign * word)
     if by_point is not None and by_comma is not None:
         mark = "." if has_point and not from_floats else "," if has_comma else None
-        return _Reading(sign * (by_comma if decimal == "," and not from_floats else by_point), open_mark=mark)
+        return _Reading(
+            sign * (by_comma if decimal == "," and (not from_floats or "," in text) else by_point), open_mark=mark
+        )
     number, mark = (by_point, ".") if by_comma is None else (by_comma, ",")
     assert number is not None
     # What a float makes of a long id, and a float's own point, say nothing of how the texts are written.

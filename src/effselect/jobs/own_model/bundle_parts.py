@@ -100,6 +100,12 @@ class BundleParts:
                 served = KeyedModel(described, lookup, graph)
                 errors = np.concatenate([served.predict(rows) - expected, served.predict(rows[0]) - expected[:1]])
                 difference = np.abs(errors / scales).max()
+                # The sample lacks most ids, and the model may treat one of those apart.
+                for swept in self.served.sweeps():
+                    other_rows, inputs = self.served.raw_rows(described["columns"], swept)
+                    with torch.no_grad():
+                        errors = served.predict(other_rows) - self._predict(model, inputs).cpu().numpy()
+                    difference = np.maximum(difference, np.abs(errors / scales).max())
                 require(difference <= TOLERANCE, f"Its graph differs from the model by {difference:.2g}. {DIFFERS}")
             except Exception as error:
                 problems.append(error)

@@ -19,7 +19,7 @@ from effselect.lookup.codebooks import MAX_PREFIX_BITS, AxisCodebook, RowCodeboo
 from effselect.lookup.table import Lookup
 from effselect.lookup.varints import ByteReader
 from effselect.runs.record import JsonObject
-from effselect.serving.keyed_model import raw_keys
+from effselect.serving.keyed_model import EDGE_SALT, raw_keys
 
 # An unknown raw id is taken for a known one about once in a million times. Each bit more costs a bit per raw id.
 CHECK_BITS = 20
@@ -47,6 +47,8 @@ def keyed_lookup(
         tables, first_key = [_table(model, name) for name in group.tables.tables], sum(map(len, keys))
         is_named = np.array([raw is not None for raw in group.raw_ids])
         keys.append(raw_keys(raw or "" for raw in group.raw_ids))
+        if len(group.tables.field_starts) > 1:
+            keys.append(keys[-1] ^ EDGE_SALT)
         bounds = pairwise([*group.tables.field_starts, len(is_named)])
         numbers = range(group.first_vocabulary, group.first_vocabulary + len(group.tables.field_starts))
         fields = _coded_fields(tables[0]) if isinstance(tables[0], CodedTable) else _row_fields(tables, group, columns)
@@ -65,15 +67,18 @@ def keyed_lookup(
             named = is_named[start:end]
             book = _with_tiers(book, np.append(np.zeros(1 + len(compared), int), used), new_tiers[named])
             codes = codes * (new_tiers > len(compared))[:, None]
-            vocabularies.append(
-                CodedVocabulary(book, first_key + old_ids[named], new_tiers[named].astype(np.uint8), codes[named])
-            )
+            # After this field's last id that was seen, the next field may have begun.
+            last_seen = np.flatnonzero(group.tables.counts[start:end]).max(initial=-1)
+            at_edge = np.flatnonzero(named & (old_ids > start + last_seen) & (number < numbers[-1]))
+            stored = np.append(np.flatnonzero(named), at_edge)
+            key_places = first_key + np.append(old_ids[named], len(is_named) + old_ids[at_edge])
+            vocabularies.append(CodedVocabulary(book, key_places, new_tiers[stored].astype(np.uint8), codes[stored]))
             # Without a row of their own, unknown ids get the vector of the ids without a code, and a made-up old id.
             described.append(
                 {
                     "table": group.name,
                     "old_ids": [len(is_named) + number - numbers[0] if unknown is None else unknown, *compared],
-                    "neighbours": [other for other in numbers if other != number],
+                    "neighbours": [number - 1] if number > numbers[0] else [],
                 }
             )
     return packed_lookup(Plan(vocabularies), np.concatenate(keys)), described

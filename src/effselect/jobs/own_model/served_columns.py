@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -16,6 +17,9 @@ from effselect.learners.module.embedding_hooks import HookedModel
 from effselect.learners.module.module_ids import ModuleIds, TableGroup
 from effselect.learners.module.tables import padding_of
 from effselect.runs.record import JsonObject
+
+# Each checks about a thousand raw ids of every field.
+MOST_SWEEPS = 100
 
 
 @dataclass
@@ -34,6 +38,15 @@ class KeyedGroup:
 
     def field_of(self, old_ids: Any) -> Any:
         return np.searchsorted(self.tables.field_starts, old_ids, "right") - 1
+
+    def named_ids(self, field: int) -> np.ndarray:
+        """The field's old ids that have a raw id, and are no padding."""
+        start, end = [*self.tables.field_starts, len(self.raw_ids)][field : field + 2]
+        return start + np.flatnonzero(self._is_named[start:end])
+
+    @cached_property
+    def _is_named(self) -> np.ndarray:
+        return np.array([raw is not None and old_id not in self.padding for old_id, raw in enumerate(self.raw_ids)])
 
     def unknown_ids(self) -> list[int | None]:
         """For each field, its row without a raw id. Of several, the most used one that is no padding."""
@@ -71,9 +84,12 @@ class ServedColumns:
             taken[name := column["name"]] += 1
             column["name"] = name if taken[name] == 1 else f"{name}_{taken[name]}"
 
-    def raw_rows(self, columns: Sequence[JsonObject]) -> tuple[list[JsonObject], list[torch.Tensor]]:
-        """The sample as `predict` takes it, and the inputs that those rows stand for."""
-        inputs = {input_name(place): values.clone().contiguous() for place, values in self.sample.inputs.items()}
+    def raw_rows(
+        self, columns: Sequence[JsonObject], given: Sequence[torch.Tensor] = ()
+    ) -> tuple[list[JsonObject], list[torch.Tensor]]:
+        """The sample, or inputs like it, as `predict` takes them, and the inputs that those rows stand for."""
+        tensors = (values.clone().contiguous() for values in given or self.sample.inputs.values())
+        inputs = dict(zip(map(input_name, self.sample.inputs), tensors, strict=True))
         fields = [(group, unknown) for group in self.groups for unknown in group.unknown_ids()]
         cells = {}
         for column in columns:
@@ -89,6 +105,26 @@ class ServedColumns:
                 lists[row] = [entries[place] for place in places]
             cells[column["name"]] = lists if column["is_list"] else [entries[0] for entries in lists]
         return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)], [*inputs.values()]
+
+    def sweeps(self) -> Iterator[list[torch.Tensor]]:
+        """Copies of the sample's inputs that, together, give each column every raw id of its field, or a spread."""
+        fields = []
+        for number, feeds in enumerate(self._feeds.values()):
+            for column, feed in enumerate(feeds):
+                if feed:
+                    group, values = self._group_of[feed.table], [*self.sample.inputs.values()][number]
+                    ids = values.reshape(len(values), -1)[:, column].long().cpu().numpy() + feed.offset
+                    places = np.flatnonzero(~np.isin(ids, list(group.padding)))
+                    named = group.named_ids(int(group.field_of(ids.max())))
+                    fields.append((number, column, places, named - feed.offset))
+        rows = len(next(iter(self.sample.inputs.values())))
+        copies = min(-(-max(len(named) for *_, named in fields) // rows), MOST_SWEEPS)
+        for copy in range(copies):
+            inputs = [values.clone().contiguous() for values in self.sample.inputs.values()]
+            for number, column, places, named in (each for each in fields if len(each[2]) and len(each[3])):
+                spread = np.linspace(0, len(named) - 1, copies * len(places)).round().astype(int)[copy::copies]
+                inputs[number].view(rows, -1)[places, column] = torch.from_numpy(named[spread]).to(inputs[number])
+            yield inputs
 
     def filled(self, group: KeyedGroup, old_id: int) -> list[torch.Tensor]:
         """The sample's inputs, with this id wherever they feed the group."""

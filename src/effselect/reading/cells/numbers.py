@@ -82,7 +82,11 @@ def _parse(
             start += 3
         start, end = _without_unit(data, start, end)
         if start < end:
-            number, form = _classify(data, start, end, comma and not from_floats)
+            # A float is written with a point, so a cell with a comma is a text, even beside floats.
+            is_text = not from_floats
+            for at in range(start, end if comma and from_floats else start):
+                is_text |= data[at] == _COMMA
+            number, form = _classify(data, start, end, comma and is_text)
         numbers[i] = sign * number
         forms[i] = FRACTION if from_floats and form in (POINT, POINT_OR_GROUP) else form
         seen |= 1 << forms[i]
