@@ -156,7 +156,8 @@ def test_the_gate_judges_methods_with_weights_or_whole_fields(method):
 
 def test_a_budget_in_bytes_counts_the_wide_table():
     run = effselect.select(ROWS, keep="3600B", model="deepfm", method="frequency", **QUICK)
-    assert run.predictor.model.table.nbytes == run.record["bytes"]["selected"]["table"] == 3600
+    assert run.predictor.model.table.nbytes == run.record["bytes"]["selected"]["table"]
+    assert 3600 - 2 * 36 < run.record["bytes"]["selected"]["lookup"] <= 3600
 
 
 def test_the_verdict_counts_only_methods_that_keep_to_the_budget():

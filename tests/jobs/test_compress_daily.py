@@ -112,3 +112,8 @@ def test_options_that_could_not_be_followed_are_refused(first):
     ]:
         with pytest.raises(InputError, match=message):
             effselect.compress(SECOND, **options)
+
+
+def test_an_inherited_size_can_be_dropped(first):
+    assert first.record["settings"]["size"]
+    assert effselect.compress(SECOND, previous=first, size="none").record["settings"]["size"] is None

@@ -98,3 +98,9 @@ def test_a_clash_or_a_missing_column_is_refused_and_only_predictions_are_replace
     pl.read_csv(data).select("item", *run.targets).write_csv(out)
     with pytest.raises(InputError, match="no earlier output"):
         run.write_predictions(data, out, carry="item")
+
+
+def test_lists_of_mixed_numbers_keep_their_digits(run, tmp_path):
+    row = dict.fromkeys((field.column for field in run.schema.fields), "1")
+    run.write_predictions([row | {"tags": [1]}, row | {"tags": [2.5]}], tmp_path / "out.parquet", carry="tags")
+    assert pl.read_parquet(tmp_path / "out.parquet")["tags"].to_list() == ["[1]", "[2.5]"]
