@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from effselect.errors import look_up, require
 from effselect.options import Amount, option
-from effselect.selection.options import DEFAULT_MAX_AUC_DROP
+from effselect.selection.options import DEFAULT_MAX_AUC_DROP, require_usable_drop
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +22,7 @@ class CompressionOptions:
 
     def __post_init__(self) -> None:
         look_up(dict.fromkeys(("codes", "rows")), self.form, "form")
-        drop = self.max_auc_drop
-        require(
-            drop is None or 0 <= drop < 0.5,
-            f"--max-auc-drop is {drop}; give a loss of AUC from 0 to under 0.5, such as 0.001.",
-        )
+        require_usable_drop(self.max_auc_drop)
         self.most_bytes(1)
 
     @property

@@ -14,7 +14,6 @@ from effselect.lookup.golomb import GolombReader, golomb_bytes
 
 MAX_TIERS = 32
 MAX_PREFIX_BITS = 32
-MAX_WIDTH = 31
 # Lengths are stored as powers of 2 ** (1 / 4). A step that is off by so little costs next to nothing.
 EXPONENT_STEPS = 4
 # One more bit shortens a step by about this many of those powers, so their sum changes little from tier to tier.

@@ -9,6 +9,13 @@ from effselect.options import Amount, option
 DEFAULT_MAX_AUC_DROP = 0.001
 
 
+def require_usable_drop(drop: float | None) -> None:
+    require(
+        drop is None or 0 <= drop < 0.5,
+        f"--max-auc-drop is {drop}; give a loss of AUC from 0 to under 0.5, such as 0.001.",
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class SelectionOptions:
     HEADING = "Selection"
@@ -31,10 +38,7 @@ class SelectionOptions:
         if self.keep is not None:
             object.__setattr__(self, "keep", Budget.parse(self.keep).text)
         drop = self.max_auc_drop
-        require(
-            drop is None or 0 <= drop < 0.5,
-            f"--max-auc-drop is {drop}; give a loss of AUC from 0 to under 0.5, such as 0.001.",
-        )
+        require_usable_drop(drop)
         require(self.min_per_field >= 0, f"--min-per-field is {self.min_per_field}; give 0 or more.")
         if not self.retrain:
             require(self.keep is not None, "--no-retrain needs --keep: finding the size takes training.")
